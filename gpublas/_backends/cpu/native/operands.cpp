@@ -2,6 +2,7 @@
 #include "threads.h"
 
 namespace GB_ISA {
+#include "conversions.h"
 #include "operands.h"
 #include "randomtiles.h"
 
@@ -12,37 +13,6 @@ constexpr i64 SHORT_RUN = 128;            // below this, a tile takes in several
 constexpr i64 SQUARE = 16;
 constexpr i64 AHEAD_BYTES = 2048;
 constexpr i64 STREAMED_BYTES = 16 << 20;  // an output this large would only push the inputs out of the cache
-
-// One side of a copy of several runs: the step within a run, and from one run to the next.
-struct Steps { i64 along, between; };
-
-using Converter = void (*)(void* to, Steps toSteps, const void* from, Steps fromSteps, i64 n, i64 runs);
-
-template <class To, class From>
-void convertRuns(void* target, Steps toSteps, const void* source, Steps fromSteps, i64 n, i64 runs) {
-    for (i64 run = 0; run < runs; run++) {
-        To* __restrict to = static_cast<To*>(target) + run * toSteps.between;
-        const From* __restrict from = static_cast<const From*>(source) + run * fromSteps.between;
-        if (toSteps.along == 1 && fromSteps.along == 1) {
-            INDEPENDENT
-            for (i64 i = 0; i < n; i++) to[i] = convert<To>(from[i]);
-        } else if (toSteps.along == 1 && fromSteps.along == 0) {
-            const To value = convert<To>(*from);
-            for (i64 i = 0; i < n; i++) to[i] = value;
-        } else {
-            for (i64 i = 0; i < n; i++) {
-                to[i * toSteps.along] = convert<To>(from[i * fromSteps.along]);
-                asm("");  // vectorising a strided loop costs build time and gains nothing
-            }
-        }
-    }
-}
-
-template <class... S> struct Converters {
-    template <class To> static constexpr Converter row[] = {convertRuns<To, S>...};
-    static constexpr const Converter* table[] = {row<S>...};
-};
-constexpr auto& CONVERTERS = Converters<f32, f64, f16, bf16, i32, i64, u8, b8, i8, i16, u16>::table;  // [to][from]
 
 #ifdef __x86_64__
 constexpr bool CAN_STREAM = true;

@@ -1,0 +1,34 @@
+// Copies runs of elements from one stored type to another, for operands.cpp.
+#pragma once
+#include "operands.h"
+
+// One side of a copy of several runs: the step within a run, and from one run to the next.
+struct Steps { i64 along, between; };
+
+using Converter = void (*)(void* to, Steps toSteps, const void* from, Steps fromSteps, i64 n, i64 runs);
+
+template <class To, class From>
+void convertRuns(void* target, Steps toSteps, const void* source, Steps fromSteps, i64 n, i64 runs) {
+    for (i64 run = 0; run < runs; run++) {
+        To* __restrict to = static_cast<To*>(target) + run * toSteps.between;
+        const From* __restrict from = static_cast<const From*>(source) + run * fromSteps.between;
+        if (toSteps.along == 1 && fromSteps.along == 1) {
+            INDEPENDENT
+            for (i64 i = 0; i < n; i++) to[i] = convert<To>(from[i]);
+        } else if (toSteps.along == 1 && fromSteps.along == 0) {
+            const To value = convert<To>(*from);
+            for (i64 i = 0; i < n; i++) to[i] = value;
+        } else {
+            for (i64 i = 0; i < n; i++) {
+                to[i * toSteps.along] = convert<To>(from[i * fromSteps.along]);
+                asm("");  // vectorising a strided loop costs build time and gains nothing
+            }
+        }
+    }
+}
+
+template <class... S> struct Converters {
+    template <class To> static constexpr Converter row[] = {convertRuns<To, S>...};
+    static constexpr const Converter* table[] = {row<S>...};
+};
+constexpr auto& CONVERTERS = Converters<f32, f64, f16, bf16, i32, i64, u8, b8, i8, i16, u16>::table;  // [to][from]
