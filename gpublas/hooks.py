@@ -8,6 +8,7 @@ from operator import attrgetter
 from typing import Any
 
 from gpublas._core.array import GPUArray, contiguous
+from gpublas._core.constants import constant
 from gpublas._core.device import Device as _Device
 from gpublas._core.device import deviceOf as _deviceOf
 from gpublas._core.device import scopedDevice
@@ -32,6 +33,7 @@ __all__ = [
     "Shape",
     "assume",
     "brief",
+    "constant",
     "contiguous",
     "deviceOf",
     "effect",

@@ -9,6 +9,7 @@ from gpublas._backends.base import Role
 from gpublas._core import tape
 from gpublas._core._dispatch import nextSerial
 from gpublas._core.array import GPUArray
+from gpublas._core.constants import Constant
 from gpublas._core.launch import Launch
 from gpublas._core.layout import Layout
 from gpublas._core.pool import Block
@@ -88,7 +89,8 @@ class Log(tape.Scoped):
         if role is not Role.READ:
             self.written.add(key)
         if key not in self.outside:
-            self.outside[key] = Buffer(getattr(owner, "address", array._ptr), None)
+            constant = owner if type(owner) is Constant else None
+            self.outside[key] = Buffer(getattr(owner, "address", array._ptr), None, constant)
         return self.outside[key]
 
     def take(self, layout: Layout) -> _Loan:

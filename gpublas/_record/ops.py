@@ -8,6 +8,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from gpublas._backends.base import Role
+from gpublas._core.constants import Constant
 from gpublas._core.launch import HostStep, Launch
 from gpublas._core.layout import Layout
 from gpublas._core.tape import Scope
@@ -19,6 +20,7 @@ class Buffer:
 
     address: int
     nbytes: int | None  # of a temporary, which the step has allocated; None for memory from outside
+    constant: Constant | None = None  # the owner of memory that never changes
 
     @property
     def isTemporary(self) -> bool:

@@ -1,0 +1,51 @@
+"""Arrays that never change, and what is made from them once, such as packed weights."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from gpublas._core import tape
+from gpublas._core.array import GPUArray, wrap
+from gpublas._core.launch import checkArrays
+from gpublas._core.layout import layoutOf
+
+
+class Constant:
+    """The owner of memory whose views are all read-only. What has been derived from it lives as long as it does."""
+
+    __slots__ = ("address", "block", "derived", "serial")
+
+    def __init__(self, block: Any) -> None:
+        self.block, self.address, self.serial = block, block.address, block.serial
+        self.derived: dict[Hashable, GPUArray] = {}
+
+
+def constant(array: GPUArray) -> GPUArray:
+    """A contiguous copy that cannot be written, so that an optimised recording may pack it once for all its replays."""
+    checkArrays("constant", {"array": array})
+    if isConstant(array) and array._layout.contiguous:
+        return array
+    if tape.recording():
+        tape.hostAccess("a constant")
+    with tape.unwatched():
+        copy = array.copy()
+    layout = copy._layout
+    readOnly = layoutOf(layout.shape, layout.strides, layout.dtype, layout.device, True)
+    return wrap(readOnly, copy._ptr, Constant(copy._owner) if copy.size else None)
+
+
+def isConstant(array: GPUArray) -> bool:
+    return type(array._owner) is Constant
+
+
+def derived(purpose: Hashable, sources: Sequence[GPUArray], make: Callable[..., GPUArray]) -> GPUArray:
+    """`make(*sources)` as a constant. The sources are constants, and it is made once for them and this `purpose`.
+
+    It is kept until the first source's memory is freed. So `purpose` must name all else that the result depends on, and
+    should not vary with the batch.
+    """
+    key = purpose, *((x._owner.serial, x._ptr, x.shape, x.strides, x.dtype) for x in sources)
+    kept: dict[Hashable, GPUArray] = sources[0]._owner.derived
+    if key not in kept:
+        with tape.unwatched():
+            kept.setdefault(key, constant(make(*sources)))  # of two threads' equal results, both use the first
+    return kept[key]
