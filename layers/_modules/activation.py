@@ -3,13 +3,14 @@
 from enum import StrEnum
 from typing import Any
 
-from gpublas import GPUArray, gpuarray, hooks, nn
+from gpublas import GPUArray, hooks, nn
 from gpublas.hooks import Shape
 from layers._core.checks import ModuleError, checkReal
 from layers._core.module import Module
 from layers._modules.direct import lastInput, takeInput
 from layers._modules.owning import addVars, dataOf, sealed
 from layers._modules.shapes import oneShape, wrongShape
+from layers._modules.weights import constantWeights
 from layers._settings import Setting, ShapeSetting, checkCount
 
 ActivationKind = StrEnum("ActivationKind", {kind: kind for kind in nn.ACTIVATIONS})  # type: ignore[misc]
@@ -83,7 +84,7 @@ class PRelu(Module):
     def __init__(self, size: int = 1, *, name: str | None = None) -> None:
         super().__init__(name)
         self.size = size
-        addVars(self, slope=gpuarray.full(self.size, 0.25))
+        addVars(self, slope=constantWeights(0.25, self.size))
 
     def dataShapeFrom(self, shape: Any) -> Shape:
         sizes = oneShape(self, shape)

@@ -13,7 +13,7 @@ from layers._modules.direct import lastInput, takeGrad, takeInput
 from layers._modules.owning import addVars, dataOf, sealed
 from layers._modules.settings import FixedFlag, checkFlag, checkScheme
 from layers._modules.shapes import oneShape, wrongShape
-from layers._modules.weights import initialWeights
+from layers._modules.weights import constantWeights, initialWeights
 from layers._settings import Setting, ShapeSetting, checkCount
 
 _multiply = partial(BlasGroup.mulTensorBatch, formatA="gbp", formatB="gbp", formatOut="gbp")
@@ -82,7 +82,7 @@ class GroupLinear(Module):
             shape = (count, *(sizes[::-1] if self.transpW else sizes))
             addVars(self, W=initialWeights(shape, *sizes, self.initscheme, self.wscale))
         if self.useBias:
-            addVars(self, b=gpuarray.zeros((count, self.outsize)))
+            addVars(self, b=constantWeights(0, count, self.outsize))
 
     def _checkSettings(self) -> None:
         if self.batchDim not in (0, 1):

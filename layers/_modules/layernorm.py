@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gpublas import GPUArray, gpuarray, nn
+from gpublas import GPUArray, nn
 from gpublas.hooks import Shape
 from layers._core.checks import checkReal
 from layers._core.module import Module
@@ -10,6 +10,7 @@ from layers._modules.direct import lastInput, takeInput
 from layers._modules.owning import addVars, dataOf, sealed
 from layers._modules.scaled import addScaleAndBias
 from layers._modules.shapes import oneShape, wrongShape
+from layers._modules.weights import constantWeights
 from layers._settings import Setting, ShapeSetting, checkCount
 
 
@@ -59,7 +60,7 @@ class RMSNorm(_LastAxisNorm):
         super().__init__(name)
         self.size = size
         self.epsilon = epsilon
-        addVars(self, scale=gpuarray.ones(self.size))
+        addVars(self, scale=constantWeights(1, self.size))
 
     def updateData(self, data: GPUArray) -> None:
         self.data, self.forBackward = nn.rmsNorm(takeInput(self, data), dataOf(self, "scale"), self.epsilon, save=True)

@@ -5,7 +5,7 @@ from enum import StrEnum
 from functools import lru_cache
 from typing import Any
 
-from gpublas import GPUArray, hooks, nn, random
+from gpublas import GPUArray, hooks, nn
 from layers._core.checks import Data, checkReal
 from layers._core.inference import inferring
 from layers._core.module import Module
@@ -15,6 +15,7 @@ from layers._modules.direct import lastInput, takeInput
 from layers._modules.owning import addVars, dataOf, sealed
 from layers._modules.settings import checkFlag
 from layers._modules.shapes import asModuleError, oneShape, wrongShape
+from layers._modules.weights import InitScheme, initialWeights
 from layers._settings import Setting, ShapeSetting, checkCount
 
 _stackOf = lru_cache(nn.RecurrentStack)  # so that a pickle holds only the settings
@@ -92,8 +93,7 @@ class RNN(Module):
         self.getSequences = getSequences
         self.layout = layout
 
-        bound = 1 / math.sqrt(self.hsize)
-        addVars(self, W=random.uniform(-bound, bound, self._stack.size))
+        addVars(self, W=initialWeights((self._stack.size,), 1, 1, InitScheme.uniform, 1 / math.sqrt(self.hsize)))
 
     @property
     def _stack(self) -> nn.RecurrentStack:

@@ -3,16 +3,17 @@
 from collections.abc import Callable
 from typing import ClassVar
 
-from gpublas import GPUArray, gpuarray
+from gpublas import GPUArray
 from layers._core.checks import checkReal
 from layers._core.module import Module
 from layers._modules.direct import lastInput
 from layers._modules.owning import addVars, dataOf
+from layers._modules.weights import constantWeights
 from layers._settings import Setting
 
 
 def addScaleAndBias(layer: Module, size: int) -> None:
-    addVars(layer, scale=gpuarray.ones(size), bias=gpuarray.zeros(size))
+    addVars(layer, scale=constantWeights(1, size), bias=constantWeights(0, size))
 
 
 class ScaledLayer(Module):

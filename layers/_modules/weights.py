@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 
 from gpublas import GPUArray, gpuarray, hooks, random
+from layers._core.checks import ModuleError
 
 _blankDtype: ContextVar[hooks.DType | None] = ContextVar("blankDtype", default=None)
+_mostWeights: ContextVar[float] = ContextVar("mostWeights", default=math.inf)
 
 
 class InitScheme(StrEnum):
@@ -25,19 +27,37 @@ class InitScheme(StrEnum):
 
 
 @contextmanager
-def blankWeights(dtype: hooks.DType) -> Iterator[None]:
-    """Layers that are made in this block draw no weights, but allocate them in `dtype`, for a file to fill."""
-    token = _blankDtype.set(dtype)
+def blankWeights(dtype: hooks.DType, most: float = math.inf) -> Iterator[None]:
+    """Layers that are made in this block draw no weights, but allocate them in `dtype`, for a file to fill.
+
+    An array of more than `most` elements, which the file could not fill, is refused before it takes any memory.
+    """
+    before = _blankDtype.get(), _mostWeights.get()
     try:
+        _blankDtype.set(dtype)
+        _mostWeights.set(most)
         yield
     finally:
-        _blankDtype.reset(token)
+        _blankDtype.set(before[0])
+        _mostWeights.set(before[1])
+
+
+def _checkSize(shape: hooks.Shape) -> None:
+    if math.prod(shape) > _mostWeights.get():
+        raise ModuleError(f"its settings need weights of shape {shape}, which the file does not have")
+
+
+def constantWeights(value: float, *shape: int) -> GPUArray:
+    """A float32 array on the default device, for a bias or a scale to start from."""
+    _checkSize(shape)
+    return gpuarray.full(shape, float(value), np.float32)
 
 
 def initialWeights(
     shape: hooks.Shape, fanIn: int, fanOut: int, scheme: InitScheme | None, wscale: float, dtype: Any = np.float32
 ) -> GPUArray:
     """An array on the default device, drawn in float32 from the stream that `random.seed` governs."""
+    _checkSize(shape)
     if (blank := _blankDtype.get()) is not None:
         return gpuarray.empty(shape, blank)
     drawn = _drawn(shape, fanIn, fanOut, scheme, wscale)
