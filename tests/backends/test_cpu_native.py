@@ -1,6 +1,7 @@
 """The build's cache, and the C++ interfaces that kernels use: the pool, scratch memory and packed products."""
 
 import ctypes
+import itertools
 import shutil
 from contextlib import chdir
 from pathlib import Path
@@ -16,7 +17,7 @@ PROBE = Path(__file__).with_name("test_cpu_probe.cpp")
 @pytest.fixture(scope="module")
 def call():
     """Calls a function of the probe, with arrays and integers."""
-    wanted = {"threads.cpp", "memory.cpp", "pack.cpp", "tiles.cpp"}
+    wanted = {"threads.cpp", "memory.cpp", "pack.cpp", "tiles.cpp", "dots.cpp", "gemm.cpp"}
     baseline = ("-DGB_ISA=baseline", "-DGB_VECTOR_BYTES=16")
     with chdir(PROBE.parents[2]):
         units = [unit for unit in toolchain.units(portable=False) if unit.source.name in wanted]
@@ -67,6 +68,30 @@ def testPackedColumnsCanBeMultipliedInAnyRanges(call, m, n, k):
     a, b = a.astype(np.float64), b.astype(np.float64)
     assert (abs(results[0] - a @ b.T) < 16 * np.finfo(np.float32).eps * (abs(a) @ abs(b.T))).all()
     assert (results == results[0]).all()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize(
+    ("batch", "m", "n", "k"),
+    [
+        (1, 131, 601, 300),
+        (3, 700, 20, 9),
+        (2, 1, 403, 700),
+        (2, 403, 1, 700),
+        (1, 3, 9000, 40),
+        (2, 21, 35, 2500),
+        (70, 5, 6, 7),
+    ],
+)
+def testAnEpilogueMeetsEachFinishedResultOnce(call, dtype, batch, m, n, k):
+    rng = np.random.default_rng(0)
+    a, b = rng.integers(-2, 3, (batch, m, k)).astype(np.float64), rng.integers(-2, 3, (batch, k, n)).astype(np.float64)
+    for threads, transA, transB in itertools.product([1, 3], [0, 1], [0, 1]):
+        call("setThreadCount", threads)
+        stored = [np.ascontiguousarray(x.swapaxes(1, 2) if t else x, dtype) for x, t in [(a, transA), (b, transB)]]
+        c = np.full((batch, m, n), np.nan, dtype)
+        call("negatedProducts", c, *stored, dtype is np.float16, batch, m, n, k, transA, transB)
+        assert (c == -(a @ b)).all()
 
 
 def testTheCacheFollowsContentsAndFlagsButNotTheCheckoutsPath(tmp_path, monkeypatch):

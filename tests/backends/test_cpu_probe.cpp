@@ -1,11 +1,29 @@
 // Hands the C++ interfaces of the CPU backend to test_cpu_native.py.
 #include <new>
 
-#include "gemm/gemm.h"
+#include "gemm/product.h"
 #include "threads.h"
 
 using namespace GB_ISA;
 using namespace GB_ISA::gemm;
+
+extern "C" void gb_baseline_gemm_f16(const void* call);
+
+// Dense products, after each block of which `negate` changes its signs.
+template <class S> void multiplyAndNegate(S* c, const S* a, const S* b, i64 batch, Shape shape, i64 transA, i64 transB) {
+    const auto [m, n, k] = shape;
+    Call<S> call{c, a, b, nullptr, 1, 0, shape, transA, transB, transA ? m : k, transB ? k : n, n, batch, m * k, k * n, m * n};
+    const auto negate = [](const void* context, i64 group, i64 row, i64 column, i64 rows, i64 columns) {
+        const auto& call = *static_cast<const Call<S>*>(context);
+        S* corner = call.c + group * call.strideC + row * call.ldc + column;
+        for (i64 i = 0; i < rows; i++)
+            for (S* x = corner + i * call.ldc; x < corner + i * call.ldc + columns; x++) store(x, -widen(*x));
+    };
+    const gb::Epilogue epilogue{negate, &call};
+    call.epilogue = &epilogue;
+    if constexpr (same<S, f16>) gb_baseline_gemm_f16(&call);
+    else multiply(call);
+}
 
 #pragma GCC visibility push(default)
 extern "C" {
@@ -40,6 +58,11 @@ void multiplyByPacked(f32* c, const f32* a, const f16* b, i64 m, i64 n, i64 k, i
         const Shape shape{m, n - first < width ? n - first : width, k};
         multiplyPacked<f32>({a, k, 1}, memory.as<f32>() + first * k, shape, {c + first, n});
     }
+}
+
+void negatedProducts(void* c, void* a, void* b, i64 half, i64 batch, i64 m, i64 n, i64 k, i64 transA, i64 transB) {
+    if (half) multiplyAndNegate((f16*)c, (f16*)a, (f16*)b, batch, {m, n, k}, transA, transB);
+    else multiplyAndNegate((f32*)c, (f32*)a, (f32*)b, batch, {m, n, k}, transA, transB);
 }
 
 }

@@ -81,7 +81,7 @@ class CpuBackend(Backend):
 
     def prepareGemm(self, gemm: Gemm) -> Command:
         shape = (gemm.m, gemm.n, gemm.k, gemm.transA, gemm.transB, gemm.lda, gemm.ldb, gemm.ldc)
-        tail = _words([*shape, gemm.batch, gemm.strideA, gemm.strideB, gemm.strideC])
+        tail = _words([*shape, gemm.batch, gemm.strideA, gemm.strideB, gemm.strideC, 0])  # 0: no epilogue
         long = gemm.batch * gemm.m * gemm.n * gemm.k >= _LONG_MULTIPLY_ADDS
         return self._command(f"gemm_{gemm.type}", GEMM_HEAD.size, tail, long)
 

@@ -91,7 +91,8 @@ template <class S> class Product {
 
 public:
     FN explicit Product(const Call<S>& call)
-        : out{call.c, call.ldc, T(call.alpha), T(call.beta), call.bias}, batch(call.batch), strideC(call.strideC) {
+        : out{call.c, call.ldc, T(call.alpha), T(call.beta), call.bias}, epilogue(call.epilogue), batch(call.batch),
+          strideC(call.strideC) {
         const auto [m, n, k] = call.shape;
         const Matrix<S> a = operand(call.a, call.lda, call.transA, m, k);
         const Matrix<S> b = operand(call.b, call.ldb, call.transB, k, n);
@@ -108,7 +109,10 @@ public:
         const bool buffered = !isReal<S> || method.flipped;
         forEachBlock(batch, buffered, [&](i64 group, i64 i, i64 j, i64 rows, i64 columns) {
             if constexpr (isReal<S>)
-                if (!buffered) return multiply(group, i, j, 0, {rows, columns, k}, outputOf(group).from(i, j));
+                if (!buffered) {
+                    const Notice then{epilogue, group, i, j};
+                    return multiply(group, i, j, 0, {rows, columns, k}, outputOf(group).from(i, j), then);
+                }
             const gb::Scratch sums(rows * columns * sizeof(T));
             multiply(group, i, j, 0, {rows, columns, k}, {sums.as<T>(), columns});
             deliver(group, i, j, sums.as<T>(), rows, columns);
@@ -127,17 +131,27 @@ private:
     }
 
     // The block at (i, j) of one group, from the products that start at p.
-    FN void multiply(i64 group, i64 i, i64 j, i64 p, Shape block, const Output<T>& to) const {
+    FN void multiply(i64 group, i64 i, i64 j, i64 p, Shape block, const Output<T>& to, const Notice& then = {}) const {
         Matrix<S> a = method.a.from(i, p), b = method.b.from(p, j);
         a.data += group * method.strideA;
         b.data += group * method.strideB;
-        if (method.dots) multiplyDots(a, b, block, to);
-        else multiplyTiles(a, b, block, depth, to);
+        if (!method.dots) return multiplyTiles(a, b, block, depth, to, then);
+        multiplyDots(a, b, block, to);
+        then(0, 0, block.m, block.n);
     }
 
     FN void deliver(i64 group, i64 i, i64 j, const T* sums, i64 rows, i64 columns) const {
-        if (method.flipped) finishBlock<S>({sums, 1, columns}, columns, rows, outputOf(group).from(j, i));
-        else finishBlock<S>({sums, columns, 1}, rows, columns, outputOf(group).from(i, j));
+        if (method.flipped) finishInBands(group, j, i, {sums, 1, columns}, columns, rows);
+        else finishInBands(group, i, j, {sums, columns, 1}, rows, columns);
+    }
+
+    FN void finishInBands(i64 group, i64 i, i64 j, Matrix<T> sums, i64 rows, i64 columns) const {
+        const i64 band = epilogue ? roundUp(divideUp(NOTICE_ELEMENTS, columns), LANES<T>) : rows;
+        for (i64 top = 0; top < rows; top += band) {
+            const i64 height = lesser(band, rows - top);
+            finishBlock<S>(sums.from(top, 0), height, columns, outputOf(group).from(i + top, j));
+            Notice{epilogue, group, i, j}(top, 0, height, columns);
+        }
     }
 
     void runInParts(i64 partDepth) const {
@@ -183,6 +197,7 @@ private:
 
     Method<S> method;
     Output<S> out;
+    const gb::Epilogue* epilogue;
     i64 batch, strideC, depth;
 };
 

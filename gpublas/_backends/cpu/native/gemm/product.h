@@ -1,6 +1,7 @@
 // The whole product, for routines that are built on it.
 #pragma once
 
+#include "epilogue.h"
 #include "gemm.h"
 
 namespace GB_ISA::gemm {
@@ -12,6 +13,7 @@ template <class S> struct Call {
     f64 alpha, beta;
     Shape shape;
     i64 transA, transB, lda, ldb, ldc, batch, strideA, strideB, strideC;
+    const gb::Epilogue* epilogue = nullptr;  // stays the last word, where a fused product puts its own
 };
 
 // Picks a method, and shares the work among threads.

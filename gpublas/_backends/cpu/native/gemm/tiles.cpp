@@ -177,7 +177,8 @@ template <class S> i64 tileDepth(Matrix<S> b, Shape shape) {
     return evenPiece(shape.k, streams ? STREAMED_DEPTH : MAX_DEPTH<Wide<S>>);
 }
 
-template <class S> void multiplyTiles(Matrix<S> a, Matrix<S> b, Shape shape, i64 depth, const Output<Wide<S>>& out) {
+template <class S>
+void multiplyTiles(Matrix<S> a, Matrix<S> b, Shape shape, i64 depth, const Output<Wide<S>>& out, const Notice& then) {
     using T = Wide<S>;
     constexpr i64 LINE = 64 / sizeof(T);
     const auto [m, n, k] = shape;
@@ -189,9 +190,11 @@ template <class S> void multiplyTiles(Matrix<S> a, Matrix<S> b, Shape shape, i64
 
     if constexpr (isReal<S>) {
         // A small product is a single block, and would notice the time that it takes to choose one.
-        if (!copiesA && k <= depth && packedSize<T>(k, n) * i64(sizeof(T)) <= NEAR_BYTES) {
+        const bool fewResults = !then || m <= COPIED_ROWS || m * n <= NOTICE_ELEMENTS;
+        if (!copiesA && fewResults && k <= depth && packedSize<T>(k, n) * i64(sizeof(T)) <= NEAR_BYTES) {
             alignas(64) T memory[NEAR_BYTES / sizeof(T)];
-            return preparePanels(b, shape, memory).multiply(a, m, out);
+            preparePanels(b, shape, memory).multiply(a, m, out);
+            return then(0, 0, m, n);
         }
     }
 
@@ -201,7 +204,7 @@ template <class S> void multiplyTiles(Matrix<S> a, Matrix<S> b, Shape shape, i64
     const i64 mostPanels = fewRows ? 1 : greater(1, blockBytes / (depthBytes * PANEL<T>));
     const i64 width = evenPiece(divideUp(n, PANEL<T>), mostPanels) * PANEL<T>;
 
-    const i64 height = !copiesA || fewRows ? m : lesser(m, COPIED_ROWS);
+    const i64 height = (!copiesA && !then) || fewRows ? m : lesser(m, COPIED_ROWS);
     // An odd number of lines, so that the copy spreads over all of the cache's sets.
     const i64 stride = (divideUp(columnMajor ? height : depth, LINE) | 1) * LINE;
     const i64 aSize = copiesA ? stride * (columnMajor ? depth : height) : 0;
@@ -210,6 +213,7 @@ template <class S> void multiplyTiles(Matrix<S> a, Matrix<S> b, Shape shape, i64
 
     const gb::Scratch scratch((depth * width + aSize * (keepsA ? divideUp(m, height) : 1)) * sizeof(T));
     T* const bCopy = scratch.as<T>();
+    i64 told = 0;  // how many whole columns the epilogue has had
     for (i64 p = 0; p < k; p += depth) {
         for (i64 j = 0; j < n; j += width) {
             Shape block{height, lesser(width, n - j), lesser(depth, k - p)};
@@ -225,6 +229,10 @@ template <class S> void multiplyTiles(Matrix<S> a, Matrix<S> b, Shape shape, i64
                     else copyRows(a.from(i, p), block.m, block.k, aCopy, stride);
                 }
                 blockOfB.multiply(blockOfA, block.m, out.after(p).from(i, j));
+                const i64 right = j + block.n;
+                if (p + depth < k) continue;
+                if (height < m) then(i, j, block.m, block.n);
+                else if (right == n || m * (right - told) >= NOTICE_ELEMENTS) then(0, told, m, right - told), told = right;
             }
         }
     }
@@ -243,7 +251,7 @@ template <class T> void multiplyPacked(Matrix<T> a, const T* packed, Shape shape
 
 #define INSTANTIATE_TILES(S, ...)             \
     template i64 tileDepth(Matrix<S>, Shape); \
-    template void multiplyTiles(Matrix<S>, Matrix<S>, Shape, i64, const Output<Wide<S>>&);
+    template void multiplyTiles(Matrix<S>, Matrix<S>, Shape, i64, const Output<Wide<S>>&, const Notice&);
 FLOATS(INSTANTIATE_TILES, )
 
 #define INSTANTIATE_PACKED(T, ...) template void multiplyPacked(Matrix<T>, const T*, Shape, const Output<T>&);

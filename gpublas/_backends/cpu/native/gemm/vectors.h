@@ -3,6 +3,8 @@
 
 #ifdef __AVX2__
 #include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 #include "gemm.h"
@@ -30,6 +32,9 @@ template <class V> FN V mulAdd(V a, V b, V c) {
 #elif defined(__AVX2__) && defined(__FMA__) && GB_VECTOR_BYTES == 32
     if constexpr (sizeof(a[0]) == 4) return _mm256_fmadd_ps(a, b, c);
     else return _mm256_fmadd_pd(a, b, c);
+#elif defined(__aarch64__) && GB_VECTOR_BYTES == 16
+    if constexpr (sizeof(a[0]) == 4) return V(vfmaq_f32(float32x4_t(c), float32x4_t(a), float32x4_t(b)));
+    else return V(vfmaq_f64(float64x2_t(c), float64x2_t(a), float64x2_t(b)));
 #else
     return a * b + c;
 #endif
