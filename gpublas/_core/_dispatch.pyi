@@ -30,7 +30,7 @@ def takeCapsule(
     """Uses up a capsule, and gives what `makeCapsule` takes, up to the flags. The owner's end runs the deleter."""
 
 def uninterrupted(function: _Function, /) -> _Function:
-    """A function or method that runs to its end: a Ctrl-C during a call, or due as it starts, follows it."""
+    """A function or method during which SIGINT is held back. Use the one in gpublas._interrupts."""
 
 def setMainThread(ident: int, /) -> None: ...
 def nextSerial() -> int:

@@ -13,6 +13,7 @@ from gpublas._core import tape
 from gpublas._core.dtypes import HostArray
 from gpublas._core.pool import Block, Pool
 from gpublas._errors import DeviceError, brief
+from gpublas._interrupts import Lock
 
 faultSites: list[str] = []
 """What each kernel that checks indices calls them. A fault's site is a position in this list, plus one."""
@@ -73,7 +74,7 @@ def _bytesOf(host: HostArray) -> HostArray:
     return host.reshape(-1).view(np.uint8)
 
 
-_opening = threading.RLock()
+_opening = Lock()
 _devices: dict[str, Device] = {}  # by every name that has been asked for
 _default: Device | None = None
 _localRank = 0  # among the processes of a job on this machine
@@ -193,7 +194,7 @@ def synchronize(*, device: str | None = None) -> None:
 def _afterFork() -> None:
     """The child has only the thread that forked, so what the others held would never be released."""
     global _opening
-    _opening = threading.RLock()
+    _opening = Lock()
     for device in _devices.values():
         device.pool.resetLock()
     for thread in tape.watchers.keys() - {threading.get_ident()}:  # a new thread may get a lost one's number

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from itertools import count
 
 import numpy as np
@@ -17,7 +18,8 @@ from gpublas import gpuarray, memPool, profile, random
 from gpublas._core import tape
 from gpublas._core.device import deviceOf, scopedDevice
 from gpublas._interrupts import uninterrupted
-from layers import loadCheckpoint, predict, saveCheckpoint
+from layers import inference, loadCheckpoint, predict, saveCheckpoint
+from layers._core.inference import inferring
 from tests.faults.training import NETWORKS, PHASES, Training, assertLayersSurvive, history, usedBytes
 from tests.support import ROOT
 
@@ -60,7 +62,7 @@ def interruptedAt(nth, work):
     return None
 
 
-def assertNothingIsLeftBehind():
+def assertNothingIsLeftBehind(takesAnotherLock=lambda: None):
     assert not tape.watchers and scopedDevice.get() is None
     device = deviceOf(None)
     pool = device.pool
@@ -70,6 +72,7 @@ def assertNothingIsLeftBehind():
     def takesEveryLock():
         memPool.getStats(device=device.name)
         random.uniform(size=1, device=device.name).get()
+        takesAnotherLock()
 
     thread = threading.Thread(target=takesEveryLock, daemon=True)
     thread.start()
@@ -137,6 +140,43 @@ def test_allocating_freeing_borrowing_drawing_and_profiling(device):
             break
         assertNothingIsLeftBehind()
     assert nth > 50
+
+
+SENDER = """
+import os, random, signal, sys, time
+for _ in sys.stdin:
+    time.sleep(random.uniform(0, 5e-4))
+    os.kill(int(sys.argv[1]), signal.SIGINT)
+"""
+
+
+def emptyBlocks():
+    with profile(), inference():
+        pass
+
+
+@pytest.mark.parametrize("kind", ["blocks", "draws", "replays"])
+def test_interrupts_at_random_moments_leave_nothing_on(device, kind):
+    """Python itself chooses where these land. In 3.14 that may be between `__enter__` and the block."""
+    x, double = gpuarray.ones(1), gpublas.record(lambda x: x * 2)
+    work = {"blocks": emptyBlocks, "draws": lambda: random.uniform(size=1), "replays": lambda: double(x)}[kind]
+    for _ in range(4):
+        work()
+    gc.collect()
+    gc.disable()
+    command = [sys.executable, "-S", "-c", SENDER, str(os.getpid())]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, bufsize=0) as sender:
+        try:
+            for _ in range(150):
+                with pytest.raises(KeyboardInterrupt):
+                    sender.stdin.write(b"\n")
+                    deadline = time.monotonic() + 60
+                    while time.monotonic() < deadline:
+                        work()
+        finally:
+            gc.enable()
+    assert not inferring.get()
+    assertNothingIsLeftBehind(double.reset)
 
 
 def test_a_prediction_gives_the_mode_back():
