@@ -15,7 +15,7 @@ from gpublas._core.device import scopedDevice
 from gpublas._core.dtypes import FLOATS, INDICES, DType, HostArray, toDtype, wide
 from gpublas._core.dtypes import STORAGE as _STORAGE
 from gpublas._core.layout import Shape, toAxis, toInteger, toIntegers
-from gpublas._core.tape import Result, assume, effect, hostAccess, keep, recording, scope, unwatched, watchers
+from gpublas._core.tape import Result, assume, effect, hostAccess, keep, preserve, recording, scope, unwatched, watchers
 from gpublas._errors import brief
 from gpublas._files import replacing
 from gpublas._interrupts import uninterrupted
@@ -39,6 +39,7 @@ __all__ = [
     "effect",
     "hostAccess",
     "keep",
+    "preserve",
     "recording",
     "replacing",
     "scope",

@@ -1,7 +1,7 @@
 """The array class."""
 
 from collections.abc import Iterator
-from operator import attrgetter
+from operator import attrgetter, index
 from typing import Any
 
 import numpy as np
@@ -64,7 +64,7 @@ class GPUArray(Operators):
         leaving("ptr", self)
         if sharing := self._layout.device.backend.sharing:
             sharing.expose()
-        return self._ptr
+        return index(self._ptr)
 
     @property
     def device(self) -> str:
@@ -132,7 +132,7 @@ class GPUArray(Operators):
             leaving(call, self)
         source = contiguous(self)
         host = np.empty(self.shape, self.dtype)
-        self._layout.device.download(host, source._ptr)
+        self._layout.device.download(host, index(source._ptr))
         return host
 
     def set(self, ary: Any) -> "GPUArray":
@@ -248,7 +248,15 @@ def viewOf(array: GPUArray, layout: Layout, offset: int = 0) -> GPUArray:
     view._ptr = array._ptr + offset
     view._owner = array._owner
     view._alias = array._alias
+    if watchers:
+        _announce(view)
     return view
+
+
+def _announce(view: GPUArray) -> None:
+    """An optimised recording must find every view of its temporaries, to make them expire."""
+    if note := getattr(view._owner, "noteView", None):
+        note(view)
 
 
 def allocate(layout: Layout) -> GPUArray:
@@ -257,8 +265,9 @@ def allocate(layout: Layout) -> GPUArray:
         return wrap(layout, 0, None)
     if watchers and (watcher := tape.current()):
         block = watcher.take(layout)
-    else:
-        block = layout.device.pool.take(layout.blockBytes, layout.nbytes)
+        _announce(array := wrap(layout, block.address, block))
+        return array
+    block = layout.device.pool.take(layout.blockBytes, layout.nbytes)
     array = _new(GPUArray)  # as `wrap` does: a call would add a tenth to a small operation's time
     array._layout = layout
     array._ptr = block.address

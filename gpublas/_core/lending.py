@@ -1,5 +1,6 @@
 """Showing our arrays to other libraries, through DLPack and the CUDA array interface."""
 
+from operator import index
 from typing import TYPE_CHECKING, Any
 
 from gpublas._backends.base import LEGACY_STREAM
@@ -57,7 +58,7 @@ def toCapsule(array: "GPUArray", stream: Any, maxVersion: Any, wanted: Any, copy
         raise ValueError(f"__dlpack__: got stream {brief(stream)} for an array on the CPU, needs None")
     flags = READ_ONLY * layout.readOnly | IS_COPY * (array is not original)
     return _dispatch.makeCapsule(
-        array._owner, array._ptr, place, TYPES[layout.dtype], layout.shape, layout.strides, flags, versioned
+        array._owner, index(array._ptr), place, TYPES[layout.dtype], layout.shape, layout.strides, flags, versioned
     )
 
 
@@ -75,7 +76,7 @@ def cudaInterface(array: "GPUArray") -> dict[str, Any]:
         "shape": layout.shape,
         "strides": None if layout.contiguous else array.strides,
         "typestr": layout.dtype.str,
-        "data": (array._ptr if layout.size else 0, layout.readOnly),
+        "data": (index(array._ptr) if layout.size else 0, layout.readOnly),
         "stream": sharing.stream,
     }
 

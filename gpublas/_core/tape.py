@@ -42,6 +42,10 @@ class Watcher:
         if self.outer:
             self.outer.keep(owner, attributes)
 
+    def preserve(self, arrays: "Sequence[GPUArray]") -> None:
+        if self.outer:
+            self.outer.preserve(arrays)
+
     def effect(self, action: Callable[[], object]) -> None:
         if self.outer:
             self.outer.effect(action)
@@ -136,6 +140,12 @@ def keep(owner: object, *attributes: str) -> None:
     """The work binds these attributes: each replay binds them to what the recorded call left, or deletes them."""
     if watchers and (watcher := current()):
         watcher.keep(owner, attributes)
+
+
+def preserve(*arrays: "GPUArray") -> None:
+    """These arrays can be read after the call, even if a recording with `optimize` has made them."""
+    if watchers and (watcher := current()):
+        watcher.preserve(arrays)
 
 
 class Result:

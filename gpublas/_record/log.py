@@ -3,14 +3,15 @@
 import struct
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 
 from gpublas._backends.base import Role
 from gpublas._core import tape
 from gpublas._core._dispatch import nextSerial
 from gpublas._core.array import GPUArray
 from gpublas._core.constants import Constant
-from gpublas._core.launch import Launch
+from gpublas._core.expiry import expire
+from gpublas._core.launch import HostStep, Launch
 from gpublas._core.layout import Layout
 from gpublas._core.pool import Block
 from gpublas._errors import RecordError
@@ -32,10 +33,16 @@ class _Loan:
         self.log = weakref.ref(log)  # arrays that outlive the log must not keep its other blocks from the pool
         self.serial = nextSerial()
         self.spare = layout.device, layout.blockBytes
+        log.lent.add(self.buffer)
+
+    def noteView(self, view: GPUArray) -> None:
+        if (log := self.log()) and log.views is not None:
+            log.views.append(weakref.ref(view))
 
     @uninterrupted
     def __del__(self) -> None:
         if log := self.log():
+            log.lent.discard(self.buffer)
             log.spare[self.spare].append(self.block)
 
 
@@ -44,11 +51,15 @@ class Log(tape.Scoped):
 
     records = True
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, expires: bool = False) -> None:
+        """Only a log that `expires` notes the views of its memory."""
         self.outer = tape.current()
         self.name = name
         self.ops: list[Op] = []
         self.spare: dict[object, list[Block]] = defaultdict(list)
+        self.lent: set[Buffer] = set()  # the temporaries that still have an array
+        self.views: list[weakref.ref[GPUArray]] | None = [] if expires else None
+        self.preserved: list[GPUArray] = []
         self.outside: dict[int, Buffer] = {}  # the memory that it did not allocate, by its owner's id
         self.written: set[int] = set()  # the ids of those owners that were written
         self.touched: dict[tuple[int, int, Layout], GPUArray] = {}  # the distinct views of that memory
@@ -72,6 +83,9 @@ class Log(tape.Scoped):
                 arguments[vacant.pop(0)[1]] = operand
             else:
                 tabled.append(operand)
+                self.preserve([array])
+        if type(launch) is HostStep:
+            self.preserve([array for array in arrays if array is not None])
         self.ops.append(Op(launch, tuple(arguments), tuple(tabled), self.scopes))
 
     def allocated(self, array: GPUArray) -> bool:
@@ -97,6 +111,19 @@ class Log(tape.Scoped):
         spare = self.spare[layout.device, layout.blockBytes]
         fits = spare and spare[-1].size >= layout.nbytes  # at its limit, the pool gives less than a size class
         return _Loan(spare.pop() if fits else super().take(layout), self, layout)
+
+    def preserve(self, arrays: Sequence[GPUArray]) -> None:
+        if self.views is not None:
+            self.preserved += arrays
+
+    def expire(self, staying: Container[int]) -> set[Buffer]:
+        """Gives its memory back, but for that of the owners with these ids. Returns the temporaries still in use."""
+        views, self.views = self.views, None
+        for reference in views or ():
+            if (view := reference()) is not None and id(view._owner) not in staying:
+                expire(view)
+        self.spare.clear()
+        return self.lent
 
     def hostAccess(self, what: str) -> None:
         raise RecordError(

@@ -45,7 +45,7 @@ class Op(NamedTuple):
     """One launch. `launch.descriptor` says what it computes, and is None for a `HostStep`.
 
     It reads and writes nothing but its operands. Those in `tabled`, and all of a `HostStep`'s, are found by addresses
-    that are stored elsewhere, so their Buffers cannot move.
+    that are stored elsewhere, so their Buffers cannot move, and to a pass are never temporaries.
     """
 
     launch: Launch
@@ -65,6 +65,21 @@ class Op(NamedTuple):
         """What the launch's command takes."""
         words = [x.address if type(x) is Operand else 0 if x is None else x for x in self.arguments]
         return struct.pack(self.launch.fields.replace("x", "8x"), *words)
+
+
+class Step(NamedTuple):
+    """What a pass takes and gives.
+
+    Until the passes have run, the address of a temporary means nothing. It shares memory with no other Buffer, and
+    will be aligned as a new array is. Buffers from outside may overlap each other, which their addresses tell.
+    """
+
+    ops: list[Op]
+    results: frozenset[Buffer]  # what is read after the last op
+
+    def isObservable(self, buffer: Buffer) -> bool:
+        """Whether it must end with the values that an eager call would leave in it."""
+        return not buffer.isTemporary or buffer in self.results
 
 
 def compiled(ops: Iterable[Op]) -> Iterator[Callable[[], None]]:

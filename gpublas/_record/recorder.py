@@ -11,8 +11,10 @@ from typing import Any
 from gpublas._core import tape
 from gpublas._core.array import GPUArray
 from gpublas._core.tracing import follower
+from gpublas._record.arena import Arena
 from gpublas._record.arguments import replaceArrays, signatureOf
-from gpublas._record.recording import Call, Recording, Rehearsal, recordAfter, rehearse
+from gpublas._record.attempts import recordAfter, rehearse
+from gpublas._record.recording import Call, Recording, Rehearsal
 
 _KEPT = 16  # recordings of one function; the one used longest ago makes way
 _PATIENCE = 4  # wasted logs since the last replay, before calls run without one
@@ -23,12 +25,13 @@ _alive: set["weakref.ref[Recorder]"] = set()  # a WeakSet's callback is Python, 
 class Recorder:
     """A function under `record`."""
 
-    def __init__(self, fn: Callable[..., Any]) -> None:
+    def __init__(self, fn: Callable[..., Any], optimize: bool = False) -> None:
         if not callable(fn):
             raise TypeError(f"record: got {type(fn).__name__}, needs a function")
         update_wrapper(self, fn, updated=())
         self._fn = fn
         self._name = getattr(fn, "__name__", type(fn).__name__)
+        self._arena = Arena() if optimize else None
         self._lock = threading.RLock()
         _alive.add(weakref.ref(self, _alive.discard))
         self._recent: list[tuple[object, Rehearsal]] = []  # the latest first
@@ -36,7 +39,7 @@ class Recorder:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy starts without recordings."""
-        return Recorder, (self._fn,)
+        return Recorder, (self._fn, self._arena is not None)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -46,6 +49,8 @@ class Recorder:
         with self._lock:
             self._recent.clear()
             self._failures = self._eagerCalls = 0
+            if self._arena:
+                self._arena.release()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if tape.watchers and (tape.recording() or follower()):
@@ -53,7 +58,7 @@ class Recorder:
 
         with self._lock:
             found = self._recent[0][1] if self._recent else None
-            if type(found) is Recording and not kwargs and found.plainlyFits(args):
+            if isinstance(found, Recording) and not kwargs and found.plainlyFits(args):
                 self._failures = 0
                 return found.replay(args)
 
@@ -67,7 +72,7 @@ class Recorder:
             if bound:
                 key = key, tuple((index, arrays[index]._ptr) for index in bound)
                 found = self._find(key, arrays)
-            if type(found) is Recording:
+            if isinstance(found, Recording):
                 self._failures = 0
                 return found.replay(arrays)
 
@@ -77,7 +82,7 @@ class Recorder:
                 return replaceArrays(self._fn(*args, **kwargs), GPUArray.copy)
 
             call = Call(self._name, self._fn, args, kwargs, arrays, others)
-            attempt, result = recordAfter(found, call, bound) if found else rehearse(call)
+            attempt, result = recordAfter(found, call, bound, self._arena) if found else rehearse(call)
             self._recent = [(key, attempt), *(entry for entry in self._recent if entry[1] is not found)][:_KEPT]
             if found and type(attempt) is Rehearsal:
                 self._failed()
@@ -116,7 +121,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_afterFork)
 
 
-def record(fn: Callable[..., Any]) -> Recorder:
+def record(fn: Callable[..., Any], optimize: bool = False) -> Recorder:
     """Makes `fn` a step that is replayed: as a CUDA graph on a GPU, and as one native call on the CPU.
 
     Each call does `fn`'s device work once, bit for bit. The first two calls with the same shapes, strides, dtypes and
@@ -124,5 +129,9 @@ def record(fn: Callable[..., Any]) -> Recorder:
     are followed, but other values and arrays that `fn` closes over are frozen until `reset()`. Array arguments may be
     new each time, writes to them reach the caller, and results are fresh. A read to the host, an upload or a wait
     inside `fn` raises RecordError.
+
+    With `optimize`, replays skip dead work, fuse kernels, and share one arena for their temporaries. The bits are the
+    same, but only the results, the arguments, Variables and their gradients, Buffers, optimizers, costs' errors and
+    arrays made outside `fn` can be read afterwards. Any other array, such as a layer's `data`, raises RecordError.
     """
-    return Recorder(fn)
+    return Recorder(fn, bool(optimize))

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 from gpublas._backends.base import Gemm, Role, Syrk, Trsm
 from gpublas._core import tape
-from gpublas._core.array import GPUArray, wrap
+from gpublas._core.array import GPUArray
 from gpublas._core.borrowing import Borrowed
 from gpublas._errors import RecordError
 from gpublas._interrupts import uninterrupted
 from gpublas._ops.checks import overlap
 from gpublas._ops.copying import copyInto, planCopy
-from gpublas._record.arguments import alignmentPeriod, hiddenArrays, leavesOf, replaceArrays, standIn
+from gpublas._record.arguments import alignmentPeriod, hiddenArrays, leavesOf, replaceArrays
 from gpublas._record.log import Log
 from gpublas._record.ops import Op, compiled
 
@@ -60,14 +60,6 @@ class Call(NamedTuple):
                     "overwrite them. Return them in tuples, lists, dicts or dataclasses"
                 )
         return result
-
-
-def rehearse(call: Call) -> tuple["Rehearsal", Any]:
-    """A first call, which runs on the caller's own arrays, and gets one-off set-up out of the way."""
-    # Under owners of their own, arguments can be told from other views of the same memory.
-    views = [wrap(array._layout, array._ptr, (array._owner,)) for array in call.arrays]
-    result = call.logged(log := Log(call.name), views)
-    return Rehearsal(log, views), replaceArrays(result, GPUArray.copy)
 
 
 class Rehearsal:
@@ -141,26 +133,6 @@ class Rehearsal:
                     found.append(index)
                     break
         return sorted(set(found)) if found else found
-
-
-def recordAfter(rehearsal: Rehearsal, call: Call, bound: list[int]) -> tuple[Rehearsal, Any]:
-    """The second call, which runs on buffers of its own. If it cannot be replayed, it is only another rehearsal.
-
-    The arguments numbered in `bound` are used where they lie, so the recording serves only those addresses.
-    """
-    buffers = [array if index in bound else standIn(array) for index, array in enumerate(call.arrays)]
-    copied = [index for index in range(len(buffers)) if index not in bound]
-    for index in copied:
-        copyInto("record", buffers[index], call.arrays[index])
-    log = Log(call.name)
-    try:
-        result = call.logged(log, buffers)
-    finally:
-        for index in copied:
-            if id(buffers[index]._owner) in log.written:
-                copyInto("record", call.arrays[index], buffers[index])
-    recording = Recording(call, log, buffers, copied, result)
-    return recording if recording.repeats(rehearsal) else Rehearsal(log, buffers), replaceArrays(result, GPUArray.copy)
 
 
 class Recording(Rehearsal):

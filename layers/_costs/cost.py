@@ -80,8 +80,11 @@ class Cost:
             )
         sizes = self._sizes
         if watchers:
+            errors = {"devErr": self.devErr, "accumErr": self.accumErr}
             with hooks.scope(self._label):
                 self._run(pred, target, sizes, sampleWeights)
+            hooks.keep(self, *(name for name, before in errors.items() if getattr(self, name) is not before))
+            hooks.preserve(self.devErr, self.accumErr)  # a user's cost may have bound new arrays
             hooks.effect(partial(self._count, sizes[0]))
         else:
             self._run(pred, target, sizes, sampleWeights)

@@ -2,6 +2,7 @@
 
 import gc
 import weakref
+from functools import partial
 
 import numpy as np
 import pytest
@@ -169,8 +170,10 @@ def test_every_layer(case):
             seen += map(np.asarray, leaves(step(inputs, grad, **options)))
         return seen + [x.get() for var in layer.vars.values() for x in (var.data, var.grad)]
 
-    for got, expected in zip(run(record), run(lambda fn: fn), strict=True):
-        assertSame(got, expected)
+    eager = run(lambda fn: fn)
+    for optimize in (False, True):
+        for got, expected in zip(run(partial(record, optimize=optimize)), eager, strict=True):
+            assertSame(got, expected)
 
 
 @pytest.mark.parametrize("device", ["cuda"], indirect=True)

@@ -1,0 +1,14 @@
+"""What `record(optimize=True)` does to a step before it is replayed.
+
+A pass is one file with one function from a `Step` to a `Step` that gives the same bits wherever they are observable.
+It leaves the step that it is given as it was, and knows of no other pass. It may drop, replace and reorder ops, and add
+temporaries, as `Buffer(0, nbytes)`. Temporaries get their addresses only after the last pass, from `arena.py`.
+"""
+
+from collections.abc import Callable
+
+from gpublas._record.ops import Step
+from gpublas._record.passes.deadwork import dropDeadWork
+
+PASSES: list[Callable[[Step], Step]] = [dropDeadWork]
+"""In the order in which they run."""
