@@ -4,6 +4,8 @@ import inspect
 from enum import Enum
 from typing import Any
 
+from layers._settings import OfChild
+
 
 def describe(layer: Any) -> str:
     count = sum(var.data.size for var in layer._distinctVars())
@@ -20,6 +22,8 @@ def _settingsOf(layer: Any) -> list[str]:
     shown = []
     for parameter in inspect.signature(type(layer)).parameters.values():
         value = vars(layer).get(parameter.name, parameter.default)
+        if isinstance(getattr(type(layer), parameter.name, None), OfChild):
+            value = getattr(layer, parameter.name, parameter.default)
         value = value.value if isinstance(value, Enum) else value
         if isinstance(value, (bool, int, float, str, tuple, type(None))) and value != parameter.default:
             shown.append(f"{parameter.name}={value!r}")

@@ -1,6 +1,7 @@
 """The settings of layers, costs and optimizers: attributes that are checked when set, and that recordings follow."""
 
 from collections.abc import Callable
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from gpublas import hooks
@@ -92,6 +93,25 @@ def takeAdded(owner: Any, **settings: Any) -> None:
         owner._gotAdded = True
         for name, value in settings.items():
             setattr(owner, name, value)
+
+
+class OfChild:
+    """A setting that a child holds and checks. It is read from there, and must be changed there."""
+
+    def __init__(self, child: str, read: Callable[[Any], Any] | None = None) -> None:
+        """By default it is the child's attribute of the same name."""
+        self._child, self._read = child, read
+
+    def __set_name__(self, kind: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, block: Any, kind: type | None = None) -> Any:
+        if block is None:
+            return self
+        return (self._read or attrgetter(self._name))(getattr(block, self._child))
+
+    def __set__(self, block: Any, value: Any) -> None:
+        raise ModuleError(f"{block._label}: {self._name} cannot change here; it is read from the child {self._child!r}")
 
 
 def checkKind(owner: str, name: str, value: Any, kind: type[Value]) -> Value:

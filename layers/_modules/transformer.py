@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from enum import StrEnum
+from operator import attrgetter
 from typing import Any
 
 from gpublas import GPUArray, hooks, nn
@@ -15,16 +16,12 @@ from layers._modules.linear import Linear
 from layers._modules.owning import sealed
 from layers._modules.settings import Fixed, checkFlag
 from layers._modules.shapes import oneShape, wrongShape
-from layers._settings import Setting, checkCount
+from layers._settings import OfChild, Setting, checkCount
 
 
 class _Norm(StrEnum):
     layer = "layer"
     rms = "rms"
-
-
-def _asGiven(owner: str, name: str, value: Any) -> Any:
-    return value
 
 
 @sealed
@@ -41,9 +38,12 @@ class TransformerBlock(Composite):
     hidden = Fixed(checkCount)
     gated = Fixed(checkFlag)
     normFirst = Setting(checkFlag)
-    # The children hold and check these. Assigning to one here would do nothing, and so is refused.
-    heads, kvHeads, headSize, causal, rotary, scale = (Fixed(_asGiven) for _ in range(6))
-    norm, epsilon, dropout, attentionDropout, useBias, mlpBias = (Fixed(_asGiven) for _ in range(6))
+    heads, kvHeads, headSize, causal, rotary, scale, useBias = (OfChild("attention") for _ in range(7))
+    attentionDropout = OfChild("attention", attrgetter("dropout"))
+    dropout = OfChild("mlpDrop", attrgetter("p"))
+    norm = OfChild("mlpNorm", lambda norm: "rms" if isinstance(norm, RMSNorm) else "layer")
+    epsilon = OfChild("mlpNorm")
+    mlpBias = OfChild("up", attrgetter("useBias"))
 
     def __init__(
         self,
@@ -93,11 +93,6 @@ class TransformerBlock(Composite):
         self.activation = Activation(activation)
         self.down = Linear(self.hidden, size, useBias=mlpBias)
         self.mlpDrop = Dropout(dropout)
-
-        for key in ("heads", "kvHeads", "headSize", "causal", "rotary", "scale"):
-            setattr(self, key, getattr(self.attention, key))
-        self.norm, self.epsilon, self.dropout, self.attentionDropout = norm, epsilon, dropout, attentionDropout
-        self.useBias, self.mlpBias = useBias, mlpBias
 
     def dataShapeFrom(self, shape: Any) -> Shape:
         if (sizes := oneShape(self, shape))[2:] != (self.size,):

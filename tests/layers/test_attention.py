@@ -345,6 +345,16 @@ def test_a_block_drops_only_in_train_mode(device):
         assertClose(layer.evalMode()(x), attending.block(layer, weights, exact(x)), 32, 4)
 
 
+def test_a_block_reads_its_settings_from_its_children():
+    block = TransformerBlock(8, 2, norm="rms", dropout=0.25, mlpBias=False)
+    assert (block.norm, block.useBias, block.mlpBias, block.attentionDropout) == ("rms", True, False, 0.25)
+    block.attention.causal, block.mlpDrop.p, block.mlpNorm.epsilon = True, 0.5, 0.125
+    assert (block.causal, block.dropout, block.attentionDropout, block.epsilon) == (True, 0.5, 0.25, 0.125)
+    assert "causal=True, dropout=0.5" in repr(block)
+    with pytest.raises(ModuleError, match="read from the child 'attention'"):
+        block.causal = False
+
+
 def test_layer_misuse():
     layer, x = Attention(8, 2), gpuarray.ones((2, 3, 8))
     for call, message in [
