@@ -9,7 +9,6 @@ import numpy as np
 import gpublas
 from gpublas import GPUArray, gpuarray, nn
 from layers import KVCache
-from layers._core.variable import Structure
 from layers.models._heads import statesAt
 
 # Recording a step costs as much as replaying several, so a model keeps its last Decoder, if that is small.
@@ -21,21 +20,23 @@ _ROUNDING = 64  # of a cache's capacity, so that calls of about the same length 
 class Decoder:
     """A cache, and `step(ids)`, which takes each text's latest id to its next. It serves one call at a time."""
 
-    def __init__(self, net: Any, batch: int, capacity: int, sampling: dict[str, Any]) -> None:
-        self._purpose = Structure.epoch, batch, capacity, repr(sampling)
+    def __init__(self, net: Any, batch: int, capacity: int, sampling: dict[str, Any], purpose: object) -> None:
+        self._purpose = purpose
         self._cache = KVCache(batch, capacity, device=net.device)
         self._advance = partial(_advance, net.trunk, net.head, self._cache, sampling)
-        self.step = gpublas.record(self._advance)
+        self.step = gpublas.record(self._advance, optimize=True)
 
     @classmethod
-    def take(cls, net: Any, batch: int, tokens: int, sampling: dict[str, Any]) -> "Decoder":
-        """An empty one, with room for `tokens` in each of `batch` texts."""
+    def take(cls, net: Any, parts: list[Any], batch: int, tokens: int, sampling: dict[str, Any]) -> "Decoder":
+        """An empty one, with room for `tokens` in each of `batch` texts. `parts` are the model's layers."""
         capacity = min(tokens + -tokens % _ROUNDING, net.context)
-        if (kept := _idle.pop(net, None)) and kept._purpose == (Structure.epoch, batch, capacity, repr(sampling)):
+        # The cache is made for these layers as they are. The recording follows their other changes by itself.
+        purpose = [(id(layer), layer.calctype, layer.device) for layer in parts], batch, capacity, repr(sampling)
+        if (kept := _idle.pop(net, None)) and kept._purpose == purpose:
             kept._cache.reset()
             return kept
         del kept  # its memory can serve the new one
-        return cls(net, batch, capacity, sampling)
+        return cls(net, batch, capacity, sampling, purpose)
 
     def release(self, net: Any) -> None:
         if self._cache.batch * self._cache.capacity <= _MOST_KEPT:

@@ -35,7 +35,7 @@ class Generation:
                 f"{self._call}: a prompt of {longest} tokens and {count} new ones are more than the context, "
                 f"{net.context}; shorten the prompt or ask for fewer"
             )
-        self._decoder = Decoder.take(net, len(prompts), longest + self._count, sampling)
+        self._decoder = Decoder.take(net, self._layers, len(prompts), longest + self._count, sampling)
         with self._running():
             self._first = self._decoder.read(prompts)
 

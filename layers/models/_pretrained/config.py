@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from layers._core.checks import ModuleError
+from layers import ModuleError
 
 _ACTIVATIONS = {
     "gelu": "gelu",
