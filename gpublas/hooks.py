@@ -4,6 +4,7 @@ docs/hooks.md says when each is needed. A layer or a cost of your own needs none
 """
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from operator import attrgetter
 from typing import Any
 
@@ -18,10 +19,11 @@ from gpublas._core.layout import Shape, toAxis, toInteger, toIntegers
 from gpublas._core.tape import Result, assume, effect, hostAccess, keep, preserve, recording, scope, unwatched, watchers
 from gpublas._errors import brief
 from gpublas._files import replacing
-from gpublas._interrupts import uninterrupted
+from gpublas._interrupts import Lock, uninterrupted
 from gpublas._ops.checks import toNumber
 from gpublas._ops.copying import toHostArray
 from gpublas._ops.options import toOption
+from gpublas.nn._normfolding import foldingNorms
 
 __all__ = [
     "DTYPES",
@@ -37,8 +39,10 @@ __all__ = [
     "contiguous",
     "deviceOf",
     "effect",
+    "foldingNorms",
     "hostAccess",
     "keep",
+    "newLock",
     "preserve",
     "recording",
     "replacing",
@@ -68,3 +72,8 @@ signature: Callable[[GPUArray], Any] = attrgetter("_layout")
 def deviceOf(name: str | None, call: str = "device") -> _Device:
     """The device of that name, opened on first use, or for None the default. Errors begin with `call`."""
     return _deviceOf(name, call)
+
+
+def newLock() -> AbstractContextManager[object]:
+    """A re-entrant lock for `with`, which a Ctrl-C cannot leave held."""
+    return Lock()

@@ -60,6 +60,7 @@ from layers._optimizers.muon import Muon
 from layers._optimizers.optimizer import Optimizer
 from layers._optimizers.rules import SGD, AdaDelta, AdaGrad, Adam, AdamW, MomentumSGD, NesterovSGD, RMSProp
 from layers._optimizers.schedules import cosineSchedule, stepSchedule, warmUpSchedule
+from layers._predictor import Predictor
 from layers._storage.checkpoint import loadCheckpoint, saveCheckpoint
 from layers._training.evaluation import Validator, predict
 from layers._training.trainer import Trainer
@@ -136,6 +137,7 @@ __all__ = [
     "Parallel",
     "Penalty",
     "PenaltyMode",
+    "Predictor",
     "RMSNorm",
     "RMSProp",
     "RNNDirection",

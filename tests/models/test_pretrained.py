@@ -12,7 +12,7 @@ from safetensors.numpy import save_file
 
 import gpublas
 from gpublas import gpuarray, random
-from layers import KVCache, ModuleError, predict
+from layers import KVCache, ModuleError, Predictor, predict
 from layers.models import fromPretrained
 from layers.models._pretrained import weights
 from tests.models.reference import (
@@ -70,6 +70,15 @@ def test_outputs(device, tmp_path, case):
     assert not net.train
     if "id2label" in case.options:
         assert net.labels == ("low", "middle", "high")
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if case.options], ids=str)
+def test_a_predictor_gives_them_too(device, tmp_path, case):
+    checkpoint = case()
+    expected = checkpoint(*checkpoint.inputs)
+    predictor = Predictor(fromPretrained(checkpoint.write(tmp_path)))
+    for _ in range(4):  # the last is a replay
+        assert errorOf(run(predictor, *checkpoint.inputs), expected, *checkpoint.inputs[1:2]) < 1e-5
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-6), ("float16", 1e-2), ("bfloat16", 6e-2)])

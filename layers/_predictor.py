@@ -1,0 +1,138 @@
+"""A trained module, made ready for serving."""
+
+import copy
+import os
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+
+import gpublas
+from gpublas import GPUArray, autodiff, hooks, training
+from layers._core.checks import Data, ModuleError, ModuleTypeError, mapArrays
+from layers._core.inference import inference
+from layers._core.module import Module
+from layers._modules.batchnorm import BatchNorm
+from layers._settings import checkKind
+
+_PLAIN = GPUArray, list, tuple, int, float, str, type(None)  # options that hold no state
+
+
+class Predictor:
+    """Calls a snapshot of `module` in eval mode, as fast as it can be called. `module` itself is left as it is.
+
+    `predictor(data, **options)` takes what the module takes, and returns new arrays. The weights are packed once, each
+    BatchNorm is folded into the convolution or Linear layer before it, and the steps are those of
+    `record(optimize=True)`, so results may round differently from the module's. Threads may share a Predictor.
+    """
+
+    def __init__(self, module: Module) -> None:
+        checkKind("Predictor", "module", module, Module)
+        for layer in module._walk():
+            if layer._awaitedShapes(lambda _: ()):
+                raise ModuleError(f"Predictor: {layer._label} has no weights yet; call the module or load it first")
+        self._snapshot = Module._setFrozenTo(_withConstants(module), True).evalMode()
+        # Work on a GPU goes into one stream, so further workers would only take memory.
+        count = (os.cpu_count() or 1) if self.device == "cpu" else 1
+        self._workers = [_Worker(self._snapshot) for _ in range(count)]
+        self._turns = cycle(self._workers)
+
+    @property
+    def device(self) -> str:
+        return self._snapshot.device
+
+    @property
+    def calctype(self) -> hooks.DType:
+        return self._snapshot.calctype
+
+    def __call__(self, data: Data, **options: Any) -> Data:
+        data = mapArrays("Predictor", data, lambda array: array)
+        for name, value in options.items():
+            if not self._snapshot._takesOption(name):
+                raise TypeError(f"Predictor: {self._snapshot._label} takes no option {name!r}")
+            if isinstance(value, np.ndarray):
+                raise ModuleTypeError(
+                    f"Predictor: got ndarray for {name}, needs a GPUArray; gpuarray.to_gpu() makes one"
+                )
+        isPlain = all(isinstance(value, _PLAIN) for value in options.values())
+        worker = self._freeWorker() if isPlain else self._workers[0]  # a cache knows the layers of one worker only
+        if hooks.watchers and (tracer := autodiff.currentTracer()):
+            mapArrays("Predictor", data, lambda array: _checkNoGradient(tracer, array))
+            return tracer.aside(worker.serve, data, options)
+        return worker.serve(data, options)
+
+    def _freeWorker(self) -> "_Worker":
+        """The first that is idle, so that one thread needs only one. If none is, each in turn."""
+        for worker in self._workers:
+            if not worker.isBusy:
+                return worker
+        return next(self._turns)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Predictor, (self._snapshot,)
+
+    def __repr__(self) -> str:
+        return f"Predictor({self._snapshot!r})"
+
+
+class _Worker:
+    """Serves one call at a time, with layers and recordings of its own. The weights are those of the snapshot."""
+
+    def __init__(self, snapshot: Module) -> None:
+        self.isBusy = False
+        self._lock, self._process = hooks.newLock(), os.getpid()
+        self._snapshot = snapshot
+        self._step: Any = None
+        self._recordable: set[tuple[str, ...]] = set()  # the names of options with which a call has not used the host
+
+    def serve(self, data: Data, options: dict[str, Any]) -> Data:
+        if self._process != os.getpid():  # a thread that held the lock has not come along into a forked child
+            self._lock, self._process, self._step = hooks.newLock(), os.getpid(), None if self.isBusy else self._step
+        with self._lock:
+            try:
+                self.isBusy = True
+                return self._run(data, options)
+            finally:
+                self.isBusy = False
+
+    def _run(self, data: Data, options: dict[str, Any]) -> Data:
+        if self._step is None:
+            with hooks.unwatched():
+                self._forward = _Forward(_withConstants(self._snapshot))
+            self._step = gpublas.record(self._forward, optimize=True)
+        if (names := tuple(options)) in self._recordable:
+            return self._step(data, **options)
+        outputs = []
+        if not training.turnsToHost(lambda: outputs.append(self._forward(data, **options))):
+            self._recordable.add(names)
+        return mapArrays("Predictor", outputs[0], GPUArray.copy)
+
+
+class _Forward:
+    def __init__(self, module: Module) -> None:
+        self.__name__ = f"{module._label} in a Predictor"
+        self._module = module
+        self._hasNorms = any(isinstance(layer, BatchNorm) for layer in module._walk())
+
+    def __call__(self, data: Data, **options: Any) -> Data:
+        try:
+            with inference():
+                if self._hasNorms:
+                    return hooks.foldingNorms(self._module, data, **options)
+                return self._module(data, **options)
+        finally:
+            self._module._forgetCall()
+
+
+def _checkNoGradient(tracer: autodiff.Tracer[Any], array: GPUArray) -> None:
+    if tracer.nodeOf(array) is not None:
+        raise ModuleError("Predictor: passes no gradient back; call it on stopGradient(data)")
+
+
+def _withConstants(module: Module) -> Module:
+    """A deep copy without gradients, whose Variables and Buffers are constants. Those that are already are shared."""
+    replacements: dict[int, Any] = {}
+    for var in module._distinctVars():
+        replacements[id(var.data)] = hooks.constant(var.data)
+        replacements |= {id(each): None for each in (var._grad, var._usedRows) if each is not None}
+    return copy.deepcopy(module, replacements)
