@@ -1,10 +1,14 @@
 """Builds the C++ extensions. The rest of the package is described in pyproject.toml."""
 
 import runpy
+import sys
 from pathlib import Path
 
 from setuptools import Extension, find_packages, setup
 from setuptools.command.build_ext import build_ext
+
+if sys.platform == "win32":
+    sys.exit("gpublas does not build on Windows itself: install it in WSL, the Windows Subsystem for Linux")
 
 # Run by path, because importing it would import gpublas, which is not built yet.
 toolchain = runpy.run_path("gpublas/_backends/cpu/toolchain.py")

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import fcntl
 import os
 import stat
 from collections.abc import Iterator
@@ -25,7 +26,7 @@ def replacing(path: str | os.PathLike[str], mode: int = 0o666, durable: bool = F
             yield file
             if durable:
                 file.flush()
-                os.fsync(file.fileno())
+                _sync(file.fileno())
         if kept is not None:
             with contextlib.suppress(OSError):  # some file systems have no permissions
                 temporary.chmod(kept & mode)
@@ -62,11 +63,23 @@ def _permissionsOf(target: Path) -> int | None:
     return stat.S_IMODE(mode)
 
 
+def _sync(descriptor: int) -> None:
+    """Waits until the drive has stored a file. On macOS, `fsync` leaves it in the drive's cache."""
+    if hasattr(fcntl, "F_FULLFSYNC"):
+        try:
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+        except OSError as error:
+            if error.errno not in (errno.ENOTSUP, errno.EINVAL, errno.ENOTTY):  # a network drive may lack it
+                raise
+    os.fsync(descriptor)
+
+
 def _syncFolder(folder: Path) -> None:
     """Makes a rename last. Where that cannot be done, a power cut may bring back the old file, whole."""
     with contextlib.suppress(OSError):
         descriptor = os.open(folder, os.O_RDONLY)
         try:
-            os.fsync(descriptor)
+            _sync(descriptor)
         finally:
             os.close(descriptor)

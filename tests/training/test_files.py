@@ -364,6 +364,7 @@ def test_a_full_disk_leaves_the_old_file_and_nothing_else(path, monkeypatch):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
     path.write_bytes(b"old")
+    monkeypatch.delattr("fcntl.F_FULLFSYNC", raising=False)
     monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(OSError, match="No space.*model.safetensors"):
         network().save(path)

@@ -21,6 +21,7 @@ _INCLUDES = (sources.FOLDER / "include", _NATIVE)
 def library(text: str, isa: str) -> int:
     """The handle of a library with the kernels that `text` declares, as a file in cu/ would. It is never unloaded."""
     flags = [*toolchain.FLAGS, "-w", *toolchain.isaFlags(isa, bool(_native.PORTABLE_WIDTHS))]
+    flags += toolchain.targetFlags(platform.machine())
     key = (
         text,
         _headers(),

@@ -1,12 +1,15 @@
 """Compiles the extensions for setup.py, in parallel and through a cache keyed by content.
 
 CXX, CXXFLAGS, LDFLAGS     as usual; the flags come after ours
+ARCHFLAGS                  on macOS, the processors to build for: "-arch arm64 -arch x86_64" is a universal build
+MACOSX_DEPLOYMENT_TARGET   the oldest macOS to build for; by default Python's own, or OLDEST_MACOS if that is newer
 GPUBLAS_BUILD_CACHE        the cache's folder, which checkouts can share; build/objects by default
 GPUBLAS_PORTABLE_WIDTHS=1  every vector width without its instructions, so that any machine can test them all
 GPUBLAS_BUILD_ISA          only this instruction set, which the processor must have: a third of the work
 """
 
 import hashlib
+import itertools
 import os
 import platform
 import re
@@ -17,7 +20,7 @@ import sys
 import sysconfig
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -42,6 +45,7 @@ AVX2 = ("-mavx2", "-mfma", "-mf16c")
 AVX512 = (*AVX2, "-mavx512f", "-mavx512vl", "-mavx512bw", "-mavx512dq", "-mprefer-vector-width=512")
 ISAS = {"baseline": (16, ()), "avx2": (32, AVX2), "avx512": (64, AVX512)}  # bytes in a vector, and flags
 
+OLDEST_MACOS = "10.15"  # its C++ library has all of C++17
 UNUSED_SECONDS = 14 * 24 * 3600  # how long the cache keeps what no build asks for
 
 
@@ -62,11 +66,27 @@ def kernelTuning(compilerVersion: bytes) -> tuple[str, ...]:
     return GCC_KERNEL_FLAGS if b"Free Software Foundation" in compilerVersion else ()
 
 
-def units(portable: bool, onlyIsa: str = "") -> list[Unit]:
+def machines() -> list[str]:
+    """The kinds of processor to build for."""
+    flags = words("ARCHFLAGS") if sys.platform == "darwin" else []
+    named = {name for flag, name in itertools.pairwise(flags) if flag == "-arch"}
+    return sorted(named) or [platform.machine()]
+
+
+def targetFlags(machine: str) -> tuple[str, ...]:
+    """Apple's compiler builds for any Mac, and must be told which."""
+    if sys.platform != "darwin":
+        return ()
+    pythons = str(sysconfig.get_config_var("MACOSX_DEPLOYMENT_TARGET") or OLDEST_MACOS)
+    default = max(pythons, OLDEST_MACOS, key=lambda version: [int(part) for part in version.split(".")])
+    return "-arch", machine, f"-mmacosx-version-min={os.environ.get('MACOSX_DEPLOYMENT_TARGET') or default}"
+
+
+def units(portable: bool, onlyIsa: str = "", machine: str = platform.machine()) -> list[Unit]:
     """Everything to compile."""
     perIsa = [path for pattern in PER_ISA for path in sorted(NATIVE.glob(pattern))]
     kernels = sorted(KERNELS.glob("*.cu")) if UNIT.exists() else []
-    wide = portable or platform.machine().lower() in ("x86_64", "amd64")
+    wide = portable or machine.lower() in ("x86_64", "amd64")
     found = []
     isas = list(ISAS) if wide else ["baseline"]
     if onlyIsa and onlyIsa not in isas:
@@ -116,13 +136,14 @@ def words(variable: str) -> list[str]:
 
 
 class Compiler:
-    """The C++ compiler, behind the cache."""
+    """The C++ compiler for one kind of processor, behind the cache."""
 
-    def __init__(self) -> None:
+    def __init__(self, machine: str = platform.machine()) -> None:
         self.command = words("CXX") or ["c++"]
         if shutil.which(self.command[0]) is None:
             raise SystemExit(f"gpublas needs a C++17 compiler, and {self.command[0]!r} was not found: set CXX to one")
         self.version = subprocess.run([*self.command, "--version"], capture_output=True, check=True).stdout
+        self.command += targetFlags(machine)
         self.cache = Path(os.environ.get("GPUBLAS_BUILD_CACHE") or "build/objects")
 
     def entry(self, *inputs: object) -> Path:
@@ -172,18 +193,27 @@ class Compiler:
                     entry.unlink()
 
 
+def buildExtension(target: Path, unitsFor: Callable[[str], list[Unit]]) -> None:
+    """Compile and link the units of each kind of processor, and join the libraries as `target`."""
+    jobs = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    libraries = []
+    for machine in machines():
+        compiler = Compiler(machine)
+        with ThreadPoolExecutor(jobs) as pool:
+            libraries.append(compiler.link(list(pool.map(compiler.compile, unitsFor(machine)))))
+    if len(libraries) == 1:
+        install(libraries[0], target)
+    else:
+        with replacing(target) as partial:
+            subprocess.run(["lipo", "-create", *libraries, "-output", partial], check=True)
+
+
 def buildDispatch(target: Path) -> None:
-    compiler = Compiler()
-    objects = [compiler.compile(Unit(path, ())) for path in sorted(DISPATCH.glob("*.cpp"))]
-    install(compiler.link(objects), target)
+    buildExtension(target, lambda machine: [Unit(path, ()) for path in sorted(DISPATCH.glob("*.cpp"))])
 
 
 def build(target: Path) -> None:
     """Build the CPU backend's extension as `target`."""
-    compiler = Compiler()
-    jobs = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    wanted = units(os.environ.get("GPUBLAS_PORTABLE_WIDTHS") == "1", os.environ.get("GPUBLAS_BUILD_ISA", ""))
-    with ThreadPoolExecutor(jobs) as pool:
-        objects = list(pool.map(compiler.compile, wanted))
-    install(compiler.link(objects), target)
-    compiler.prune()
+    portable, onlyIsa = os.environ.get("GPUBLAS_PORTABLE_WIDTHS") == "1", os.environ.get("GPUBLAS_BUILD_ISA", "")
+    buildExtension(target, lambda machine: units(portable, onlyIsa, machine))
+    Compiler().prune()
