@@ -109,8 +109,8 @@ def init(*, cudaAware: bool | None = None) -> Group:
         from gpublas._backends.cpu import cores, shareCores  # importing `layers` loads no backend
 
         job = Job()
-        localRank, affinities = job.neighbours(cores.affinity())
-        shareCores(affinities)
+        localRank, allowances = job.neighbours(cores.allowance())
+        shareCores(allowances)
         preferGpu(localRank)
         _group = Group(job, localRank, bool(cudaAware))
     if cudaAware not in (None, _group.cudaAware):

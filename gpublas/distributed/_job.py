@@ -13,7 +13,10 @@ from typing import Any, NoReturn
 from gpublas import _launched
 
 _INSTALL = "install it with `pip install 'gpublas[mpi]'`, and if this machine has no MPI, `pip install mpich`"
-_LAUNCHED_SIZE = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
+_USE_MPIEXEC = "use the mpiexec of the MPI that mpi4py loads, which is {}"
+_USE_PLUGIN = "choose the plugin for {} from `srun --mpi=list`, or unset SLURM_STEP_NUM_TASKS if they are to work alone"
+# Where each launcher says how many processes it has started. Slurm is last, since mpiexec may run inside its step.
+_LAUNCHERS = {"PMI_SIZE": _USE_MPIEXEC, "OMPI_COMM_WORLD_SIZE": _USE_MPIEXEC, "SLURM_STEP_NUM_TASKS": _USE_PLUGIN}
 _EXITING = "the end of its program"
 _EAGER_SECONDS = 0.05  # a longer wait sleeps between its polls
 _NAP_SECONDS = 0.001
@@ -37,14 +40,15 @@ class Job:
         self.comm = self.mpi.COMM_WORLD.Dup()
         self.rank: int = self.comm.rank
         self.size: int = self.comm.size
-        for variable in _LAUNCHED_SIZE:
-            if self.size == 1 and (launched := os.environ.get(variable, "1")) != "1":
-                raise RuntimeError(
-                    f"distributed.init: the launcher started {launched} processes, but each is alone in its job; "
-                    f"use the mpiexec of the MPI that mpi4py loads, which is {self.mpi.get_vendor()[0]}"
-                )
+        variable = next(filter(os.environ.get, _LAUNCHERS), None)
+        if self.size == 1 and variable and os.environ[variable] != "1":
+            raise RuntimeError(
+                f"distributed.init: the launcher started {os.environ[variable]} processes, but each is alone in its "
+                f"job; {_LAUNCHERS[variable].format(self.mpi.get_vendor()[0])}"
+            )
 
-        self._pid, _launched.joined = os.getpid(), True
+        self._pid = os.getpid()
+        _launched.join()
         if self.size > 1:
             self._showException, sys.excepthook = sys.excepthook, self._onException
             atexit.register(self._onExit)

@@ -11,7 +11,7 @@ import pytest
 
 from gpublas._backends.base import GEMM_HEAD, Extent, Gemm, Kernel
 from gpublas._backends.cpu import CpuBackend
-from gpublas._backends.cpu.cores import usableCores
+from gpublas._backends.cpu.cores import allowance, usableCores
 from gpublas._errors import DeviceError
 from tests.support import python
 
@@ -41,6 +41,13 @@ def testABadSettingIsNamed(monkeypatch, name, value):
         CpuBackend()
 
 
+def controlGroups(root, membership, files):
+    for name, text in [("proc/self/cgroup", membership), *((f"sys/fs/cgroup/{k}", v) for k, v in files.items())]:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text + "\n")
+    return root
+
+
 @pytest.mark.parametrize(
     ("membership", "files", "cores"),
     [
@@ -50,16 +57,27 @@ def testABadSettingIsNamed(monkeypatch, name, value):
         ("0::/", {"cpu.max": "6400000 100000"}, 8),
         ("0::/a/b", {"a/cpu.max": "200000 100000", "a/b/cpu.max": "400000 100000"}, 2),
         ("1:cpu,cpuacct:/unmounted", {"cpu/cpu.cfs_quota_us": "50000", "cpu/cpu.cfs_period_us": "100000"}, 1),
+        ("1:cpu,cpuacct:/", {"cpu,cpuacct/cpu.cfs_quota_us": "300", "cpu,cpuacct/cpu.cfs_period_us": "100"}, 3),
+        ("1:cpuacct,cpu:/a", {"cpu,cpuacct/a/cpu.cfs_quota_us": "200", "cpu,cpuacct/a/cpu.cfs_period_us": "100"}, 2),
         ("1:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 8),
     ],
 )
 def testQuotasCapTheAffinityMask(tmp_path, monkeypatch, membership, files, cores):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
-    for name, text in [("proc/self/cgroup", membership), *((f"sys/fs/cgroup/{k}", v) for k, v in files.items())]:
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text + "\n")
-    assert usableCores(tmp_path) == cores
+    assert usableCores(controlGroups(tmp_path, membership, files)) == cores
+
+
+@pytest.mark.parametrize(("job", "cores"), [("max", 3), ("800", 3), ("400", 2)])
+def testOnlyTheRanksInAGroupDivideItsQuota(tmp_path, monkeypatch, job, cores):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(16), raising=False)
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    files = {"job/cpu.max": f"{job} 100", "job/0/cpu.max": "300 100", "job/1/cpu.max": "300 100"}
+    ranks = [allowance(controlGroups(tmp_path, f"0::/job/{rank}", files)) for rank in range(2)]
+    assert usableCores(tmp_path, ranks) == cores
+
+    containers = [controlGroups(tmp_path / name, "0::/", {"cpu.max": "300 100"}) for name in "ab"]
+    assert usableCores(containers[0], [allowance(root) for root in containers]) == 3
 
 
 @pytest.mark.parametrize(("value", "cores"), [("1", 1), (" 3 ", 3), ("4,2", 4), ("64", 8), ("", 8), ("0", 8), ("x", 8)])

@@ -83,6 +83,47 @@ def test_an_exception_before_init_ends_the_job(job, tmp_path):
     assert "FileExistsError" in done.stderr
 
 
+CHILDREN = """
+import os, shlex, subprocess, sys, gpublas
+child = [sys.executable, "-c", "import gpublas; raise KeyError"]
+statuses = [subprocess.run(child).returncode]
+if not (fork := os.fork()):
+    raise KeyError
+statuses.append(os.waitstatus_to_exitcode(os.waitpid(fork, 0)[1]))
+if gpublas.distributed.init().rank == 0:  # unlike subprocess, this hands on the open files
+    print(*statuses, os.waitstatus_to_exitcode(os.system(shlex.join(child))))
+"""
+
+
+def test_a_ranks_child_is_no_rank_and_fails_with_status_1(job):
+    assert job(2, "-c", CHILDREN).stdout == "1 1 1\n"
+
+
+@pytest.mark.parametrize("descriptor", [{}, {"PMI_FD": "2"}, {"PMI_FD": "99"}, {"PMI_FD": "x"}], ids=str)
+def test_the_launchers_variables_alone_do_not_make_a_rank(descriptor):
+    assert python("import gpublas; raise KeyError", check=False, PMI_SIZE="2", **descriptor).returncode == 1
+
+
+@pytest.mark.parametrize(
+    ("ranks", "variables", "message"),
+    [
+        (0, {"SLURM_STEP_NUM_TASKS": "8"}, r"started 8 processes, but each is alone.*srun --mpi"),
+        (0, {"OMPI_COMM_WORLD_SIZE": "2"}, r"started 2 processes, but each is alone.*mpiexec"),
+        (0, {"SLURM_STEP_NUM_TASKS": "1", "SLURM_NTASKS": "8"}, None),
+        (1, {"SLURM_STEP_NUM_TASKS": "8"}, None),
+    ],
+    ids=["srun", "another MPI", "one task of an allocation", "mpiexec inside a step"],
+)
+def test_processes_that_cannot_see_each_other_are_refused(job, ranks, variables, message):
+    done = job(ranks, "-c", "import gpublas; gpublas.distributed.init()", check=not message, **variables)
+    assert not message or (done.returncode == 1 and re.search(message, done.stderr))
+
+
+def test_the_documented_open_mpi_commands_leave_the_ranks_unbound():
+    rows = re.findall(r"(?m)^\|[^|]*Open MPI \| `(.*)` \|$", (ROOT / "docs/distributed.md").read_text("utf-8"))
+    assert rows and all("--bind-to none" in command for command in rows)
+
+
 def test_the_documented_script_runs(job, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     code = "\n".join(re.findall(r"^```py\n(.*?)^```$", (ROOT / "docs/distributed.md").read_text("utf-8"), re.M | re.S))
@@ -114,4 +155,5 @@ def test_ranks_share_the_cores_that_their_masks_have_in_common(monkeypatch, tmp_
     monkeypatch.setattr(cores, "affinity", lambda: own)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     others = {6: [{6, 7}], 3: [own], 2: [own, own], 5: [{4, 5, 6}], 1: [own] * 9}
-    assert [cores.usableCores(tmp_path, [own, *masks]) for masks in others.values()] == list(others)
+    for share, masks in others.items():
+        assert cores.usableCores(tmp_path, [cores.Allowance(mask, {}) for mask in (own, *masks)]) == share

@@ -24,7 +24,7 @@ from gpublas._backends.base import (
     Syrk,
     Trsm,
 )
-from gpublas._backends.cpu.cores import usableCores
+from gpublas._backends.cpu.cores import Allowance, usableCores
 from gpublas._errors import DeviceError
 
 _REBUILD = "reinstall gpublas, or in a checkout run `python setup.py build_ext --inplace`"
@@ -40,7 +40,7 @@ __all__ = ["CpuBackend", "shareCores"]
 _LONG_ELEMENTS = 1 << 17
 _LONG_MULTIPLY_ADDS = 1 << 21
 
-_sharers: list[set[int]] = []
+_sharers: list[Allowance] = []
 
 
 class CpuBackend(Backend):
@@ -121,9 +121,9 @@ def _chooseIsa() -> str:
     return isa
 
 
-def shareCores(affinities: Sequence[set[int]]) -> None:
+def shareCores(allowances: Sequence[Allowance]) -> None:
     """Leaves room for the other processes of a job on this machine, unless `GPUBLAS_NUM_THREADS` decides."""
-    _sharers[:] = affinities
+    _sharers[:] = allowances
     _native.setThreadCount(_chooseThreads())
 
 
