@@ -5,6 +5,7 @@ import os
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from time import perf_counter
 from typing import Any, NamedTuple
 
 from gpublas._core import tape
@@ -21,7 +22,7 @@ class _Event(NamedTuple):
     kernel: str
     device: str
     scopes: tuple[tape.Scope, ...]
-    start: float  # seconds since the device's first launch
+    start: float  # seconds since the profile began, on the host's clock
     seconds: float
 
 
@@ -29,27 +30,32 @@ class _Timer(tape.Scoped):
     def __init__(self, events: list[_Event]) -> None:
         self.outer = tape.current()
         self._events = events
-        self._origins: dict[Device, Any] = {}
+        self._began = perf_counter()
         self._pending: list[tuple[Launch, tuple[tape.Scope, ...], Any, Any]] = []
 
     def launch(self, launch: Launch, head: bytes, arrays: Sequence[GPUArray | None]) -> None:
         mark = launch.device.backend.mark
         before = mark()
         super().launch(launch, head, arrays)
-        self._origins.setdefault(launch.device, before)
         self._pending.append((launch, self.scopes, before, mark()))
         if len(self._pending) == _PENDING:
             self.settle()
 
     @uninterrupted
     def settle(self) -> None:
-        for device in self._origins:
-            device.backend.synchronize()
+        ends = {device: self._finish(device) for device in {launch.device for launch, *_ in self._pending}}
         for launch, scopes, before, after in self._pending:
             device, between = launch.device, launch.device.backend.secondsBetween
-            start = between(self._origins[device], before)
+            mark, moment = ends[device]
+            start = moment - between(before, mark)
             self._events.append(_Event(launch.name, device.name, scopes, start, between(before, after)))
         self._pending.clear()
+
+    def _finish(self, device: Device) -> tuple[Any, float]:
+        """Waits for a device. Returns the end of its work as its own mark and as the host's time, to align the two."""
+        mark = device.backend.mark()
+        device.backend.synchronize()
+        return mark, perf_counter() - self._began
 
 
 class Profile:

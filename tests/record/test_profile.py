@@ -1,4 +1,5 @@
 import json
+import time
 
 import pytest
 
@@ -41,6 +42,20 @@ def test_counts_by_kernel_and_by_layer_and_a_nested_trace(wrap, tmp_path):
         ends = [outer for outer in ends if outer > start]
         assert all(end <= outer for outer in ends)
         ends.append(end)
+
+
+def test_the_tracks_of_two_devices_share_one_clock(cuda, device, tmp_path):
+    first, second = sorted(["cpu", cuda], key=device.__ne__)
+    arrays = [gpuarray.ones(2, device=name) for name in (first, second, first)]
+    with gpublas.profile() as p:
+        for x in arrays:
+            x.fill(0)
+            gpublas.synchronize(device=x.device)
+            time.sleep(0.05)
+    p.saveTrace(tmp_path / "trace.json")
+    events = [event for event in json.loads((tmp_path / "trace.json").read_text())["traceEvents"] if event["ph"] == "X"]
+    assert [event["tid"] for event in sorted(events, key=lambda event: event["ts"])] == [1, 2, 1]
+    assert events[1]["ts"] > 50_000
 
 
 def test_an_empty_profile_and_a_bad_path(tmp_path):
