@@ -12,6 +12,7 @@ from gpublas._core.device import Device, deviceOf
 from gpublas._core.dtypes import DType, listed, toDtype
 from gpublas._core.layout import toInteger, toIntegers, toShape
 from gpublas._core.tracing import operation
+from gpublas._errors import DeviceError
 from gpublas._ops.copying import toHostArray
 
 _DTYPES = {code: dtype for dtype, code in lending.TYPES.items()}
@@ -22,9 +23,10 @@ def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = Non
     """A view of anything with `__dlpack__`, or of a DLPack capsule, on the device that holds it.
 
     Misaligned data and data for another `device` are copied. `copy=False` refuses that; `copy=True` always copies.
+    Data on a device that gpublas cannot use needs a `device`, and its owner is then asked to bring it to the host.
     """
     target = None if device is None else deviceOf(device, "from_dlpack")
-    array = x if isinstance(x, GPUArray) else _throughDlpack("from_dlpack", x, copy)
+    array = x if isinstance(x, GPUArray) else _throughDlpack("from_dlpack", x, target, copy)
     return _convert("from_dlpack", array, None, target, copy)
 
 
@@ -40,7 +42,7 @@ def asarray(x: Any, dtype: Any = None, *, device: str | None = None, copy: bool 
     if isinstance(x, GPUArray):
         array = x
     elif hasattr(x, "__dlpack__") and not isinstance(x, np.ndarray):
-        array = _throughDlpack("asarray", x, copy)
+        array = _throughDlpack("asarray", x, target, copy)
         target = target or (deviceOf(None) if array.device == "cpu" else None)
     elif (interface := getattr(x, "__cuda_array_interface__", None)) is not None:
         array = _throughCudaInterface(x, interface, target, copy)
@@ -73,21 +75,19 @@ def _fromHost(x: Any, dtype: DType | None, target: Device, copy: bool | None) ->
     return _convert("asarray", borrow("asarray", memory, target, copy is not False), None, None, copy)
 
 
-def _throughDlpack(call: str, x: Any, copy: bool | None) -> GPUArray:
+def _throughDlpack(call: str, x: Any, target: Device | None, copy: bool | None) -> GPUArray:
     tape.hostAccess("an import from another library")
     if isinstance(x, np.ndarray) and type(x) is not np.ndarray:
         toHostArray(call, x)  # DLPack would hand over the values under a mask
-    capsule, announced = x, None
-    if hasattr(x, "__dlpack__"):
-        announced = _dlpackDevice(call, *x.__dlpack_device__())
-        sharing = announced.backend.sharing
-        # PyTorch exports only from its current device.
-        capsule = sharing.asCurrent(lambda: _capsuleOf(x, stream=sharing.stream)) if sharing else _capsuleOf(x)
+    capsule, announced = _askLender(call, x, target, copy) if hasattr(x, "__dlpack__") else (x, None)
 
     lender, address, place, code, shape, strides, flags = _dispatch.takeCapsule(capsule)
     device = _dlpackDevice(call, *place)
     if code not in _DTYPES:
-        raise TypeError(f"{call}: got DLPack's type (code, bits, lanes) = {code}, needs {listed(tuple(lending.TYPES))}")
+        known = listed(tuple(lending.TYPES))
+        raise BufferError(f"{call}: got DLPack's type (code, bits, lanes) = {code}, needs {known}")
+    if announced and flags & lending.IS_COPY:
+        refuseCopy(call, copy, "the lender could not share its memory")
     if device is not announced:
         _waitFor(device, LEGACY_STREAM)  # the lender was not told of our stream
     dtype = toDtype(call, _DTYPES[code])
@@ -96,11 +96,28 @@ def _throughDlpack(call: str, x: Any, copy: bool | None) -> GPUArray:
     return borrow(call, memory, device, copy is not False)
 
 
-def _capsuleOf(x: Any, **options: int) -> Any:
+def _askLender(call: str, x: Any, target: Device | None, copy: bool | None) -> tuple[Any, Device]:
+    """A capsule of `x`, and the device that it was asked for on."""
+    # A copy that is wanted is made here, where it is sure to be writable and in order on our stream.
+    wishes: dict[str, Any] = {"copy": False} if copy is False else {}
+    place = x.__dlpack_device__()
     try:
-        return x.__dlpack__(max_version=lending.VERSION, **options)
-    except TypeError:  # a lender from before DLPack 1.0
-        return x.__dlpack__(**options)
+        device = _dlpackDevice(call, *place)
+    except (BufferError, DeviceError):
+        if target is None:
+            raise
+        device, wishes["dl_device"] = deviceOf("cpu"), (lending.CPU, 0)
+    if sharing := device.backend.sharing:  # PyTorch exports only from its current device
+        return sharing.asCurrent(lambda: _capsuleOf(x, wishes, stream=sharing.stream)), device
+    return _capsuleOf(x, wishes), device
+
+
+def _capsuleOf(x: Any, wishes: dict[str, Any], **stream: int) -> Any:
+    """A lender from before DLPack 1.0 knows only `stream`, and always shares its memory where it lies."""
+    try:
+        return x.__dlpack__(max_version=lending.VERSION, **wishes, **stream)
+    except TypeError:
+        return _capsuleOf(x, {}, **stream) if wishes else x.__dlpack__(**stream)
 
 
 def _dlpackDevice(call: str, kind: int, index: int) -> Device:

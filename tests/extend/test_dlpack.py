@@ -200,10 +200,50 @@ def test_misaligned_memory_is_copied():
             take(host, copy=False)
 
 
+class Copying:
+    """A lender that can only hand out copies on the host. Its data is on DLPack's device `place`."""
+
+    def __init__(self, place):
+        self.place = place
+
+    def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
+        if copy is False or stream is not None or (dl_device or self.place) != (1, 0):
+            raise BufferError("the lender refuses")
+        return np.arange(3.0).__dlpack__(max_version=max_version)
+
+    def __dlpack_device__(self):
+        return self.place
+
+
+@pytest.mark.parametrize("take", [np.from_dlpack, gpuarray.from_dlpack, gpuarray.asarray])
+@pytest.mark.parametrize("place", [(1, 0), (8, 0), (2, 99)], ids=["host", "Metal", "a GPU that we cannot open"])
+def test_a_lender_is_told_of_copy_and_the_device_as_by_numpy(take, place):
+    for copy in (None, True):
+        assertSame(take(Copying(place), device="cpu", copy=copy), np.arange(3.0))
+    with pytest.raises(BufferError, match="the lender refuses"):
+        take(Copying(place), device="cpu", copy=False)
+
+
+def test_a_foreign_device_needs_a_device_to_come_to(device):
+    taken = gpuarray.from_dlpack(Copying((8, 0)), device=device)
+    assert (taken.device, taken.get().tolist()) == (device, [0, 1, 2])
+    with pytest.raises(BufferError, match="device type 8"):
+        gpuarray.from_dlpack(Copying((8, 0)))
+
+
+def test_copy_false_with_lenders_that_do_not_heed_it():
+    host = np.ones(3)
+    assert gpuarray.from_dlpack(Legacy(host), copy=False).ptr == host.ctypes.data
+    heedless = Legacy(host)
+    heedless.__dlpack__ = lambda max_version: host.__dlpack__(max_version=max_version, copy=True)
+    with pytest.raises(ValueError, match="copy=False, but the lender"):
+        gpuarray.from_dlpack(heedless, copy=False)
+
+
 def test_what_cannot_be_taken_is_refused_and_let_go():
     host = np.zeros(3, np.complex64)
     alive = weakref.ref(host)
-    with pytest.raises(TypeError, match="DLPack's type"):
+    with pytest.raises(BufferError, match="DLPack's type"):
         gpuarray.from_dlpack(host)
     del host
     gc.collect()
