@@ -2,12 +2,11 @@
 
 import gc
 import os
-import threading
 from collections.abc import Callable
 
 from gpublas._backends.base import Backend
 from gpublas._core import _dispatch
-from gpublas._interrupts import uninterrupted
+from gpublas._interrupts import Lock, uninterrupted
 
 # For sanitizers: blocks are as large as asked for and go straight back, so that overruns and stale addresses show.
 EXACT = os.environ.get("GPUBLAS_EXACT_ALLOC", "") not in ("", "0")
@@ -49,7 +48,7 @@ class Pool(_dispatch.Ledger):
 
     def resetLock(self) -> None:
         """For a forked child, where the thread that held the lock is gone."""
-        self.lock = threading.RLock()
+        self.lock = Lock()
 
     def take(self, size: int, nbytes: int) -> Block:
         """A block of at least `nbytes` > 0, whose size class is `size`."""

@@ -1,7 +1,6 @@
 """Counter-based random streams, whose state lives on the device so that a replay draws fresh numbers."""
 
 import os
-import threading
 import weakref
 from typing import Any, Self, SupportsIndex
 
@@ -13,12 +12,13 @@ from gpublas._core.device import Device
 from gpublas._core.dtypes import HostArray, int64
 from gpublas._core.launch import Plan
 from gpublas._core.layout import Layout, toInteger
+from gpublas._interrupts import Lock
 from gpublas._ops.kernels import Each, Map
 
 BERNOULLI = Map("random", "Bernoulli", generated="philox")
 WHOLE_NUMBERS = Map("random", "Integers", generated="philox")
 _NEXT_DRAW = Each("random", "NextDraw", updates="state")
-_drawing = threading.RLock()  # a draw is two launches, and another thread's between them would repeat its numbers
+_drawing = Lock()  # a draw is two launches, and another thread's between them would repeat its numbers
 _alive: set["weakref.ref[Stream]"] = set()  # a WeakSet's callback is Python, which could swallow a Ctrl-C
 
 
@@ -97,7 +97,7 @@ def drawBits(call: str, like: Layout) -> GPUArray:
 
 def _afterFork() -> None:
     global _drawing
-    _drawing = threading.RLock()
+    _drawing = Lock()
     for reference in list(_alive):
         if stream := reference():
             stream.leaveParent()

@@ -1,7 +1,6 @@
 """`record`: picks the recording that fits each call."""
 
 import os
-import threading
 import weakref
 from collections.abc import Callable
 from functools import update_wrapper
@@ -11,6 +10,7 @@ from typing import Any
 from gpublas._core import tape
 from gpublas._core.array import GPUArray
 from gpublas._core.tracing import follower
+from gpublas._interrupts import Lock
 from gpublas._record.arena import Arena
 from gpublas._record.arguments import replaceArrays, signatureOf
 from gpublas._record.attempts import recordAfter, rehearse
@@ -32,7 +32,7 @@ class Recorder:
         self._fn = fn
         self._name = getattr(fn, "__name__", type(fn).__name__)
         self._arena = Arena() if optimize else None
-        self._lock = threading.RLock()
+        self._lock = Lock()
         _alive.add(weakref.ref(self, _alive.discard))
         self._recent: list[tuple[object, Rehearsal]] = []  # the latest first
         self._failures = self._eagerCalls = 0
@@ -114,7 +114,7 @@ class Recorder:
 def _afterFork() -> None:
     for reference in list(_alive):
         if recorder := reference():
-            recorder._lock = threading.RLock()
+            recorder._lock = Lock()
 
 
 if hasattr(os, "register_at_fork"):

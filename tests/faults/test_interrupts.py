@@ -3,17 +3,20 @@
 import gc
 import inspect
 import os
+import re
 import signal
 import subprocess
 import sys
 import threading
 import time
 from itertools import count
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import gpublas
+import layers
 from gpublas import gpuarray, memPool, profile, random
 from gpublas._core import tape
 from gpublas._core.device import deviceOf, scopedDevice
@@ -177,6 +180,13 @@ def test_interrupts_at_random_moments_leave_nothing_on(device, kind):
             gc.enable()
     assert not inferring.get()
     assertNothingIsLeftBehind(double.reset)
+
+
+def test_no_lock_is_of_the_kind_that_python_3_14_can_leave_held():
+    """The test above shows such a lock only on that Python, and only if its loops take it."""
+    sources = [path for package in (gpublas, layers) for path in Path(package.__file__).parent.rglob("*.py")]
+    pattern = r"\b(threading\.|_thread\.|from threading import .*\b)(R?Lock|Condition|Semaphore)\b"
+    assert [path.name for path in sources if re.search(pattern, path.read_text("utf-8"))] == ["_interrupts.py"]
 
 
 def test_a_prediction_gives_the_mode_back():

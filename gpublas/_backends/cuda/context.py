@@ -6,7 +6,6 @@ objects is ever left to the garbage collector.
 """
 
 import ctypes
-import threading
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
@@ -15,7 +14,7 @@ import pycuda.driver as pycuda
 from cuda.bindings import driver
 
 from ..._errors import DeviceError
-from ..._interrupts import uninterrupted
+from ..._interrupts import Lock, uninterrupted
 from .backlog import Backlog
 from .probe import process
 from .releases import Releases, besideCaptures
@@ -48,7 +47,7 @@ class Context:
         self.name = f"cuda:{index}"
         self.stream: Any = None
         self.computeStream: Any = None
-        self._lock = threading.RLock()
+        self._lock = Lock()
         self._backlog = Backlog()
         self._exposed = False
         self._isDefault = index == 0

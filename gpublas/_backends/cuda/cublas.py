@@ -5,7 +5,6 @@ import ctypes
 import functools
 import importlib
 import sys
-import threading
 import types
 import warnings
 from collections.abc import Callable, Iterator
@@ -13,6 +12,7 @@ from ctypes import c_int, c_int64, c_size_t, c_void_p
 from typing import Any
 
 from ..._errors import DeviceError
+from ..._interrupts import Lock
 from .probe import DRIVER_LIBRARY, needing
 
 # From cublas_api.h and library_types.h.
@@ -43,7 +43,7 @@ SIGNATURES: dict[str, tuple[type, ...]] = {
     },
 }
 
-_importLock = threading.Lock()
+_importLock = Lock()
 
 
 @functools.cache

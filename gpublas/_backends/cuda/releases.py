@@ -4,7 +4,6 @@ import contextlib
 import ctypes
 import functools
 import sys
-import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -12,7 +11,7 @@ from typing import Any
 from cuda.bindings import driver
 
 from ..._errors import DeviceError
-from ..._interrupts import uninterrupted
+from ..._interrupts import Lock, uninterrupted
 from .probe import DRIVER_LIBRARY, process
 
 EVENT_WITHOUT_TIMING = 2
@@ -25,9 +24,7 @@ _RELAXED = 2
 class Releases:
     """One device's. They are put off while another thread has its `lock`, and while it `isBusy`."""
 
-    def __init__(
-        self, stream: int, lock: "threading.RLock", run: Callable[..., object], isBusy: Callable[[], bool]
-    ) -> None:
+    def __init__(self, stream: int, lock: Lock, run: Callable[..., object], isBusy: Callable[[], bool]) -> None:
         self._stream, self._lock, self._run, self._isBusy = stream, lock, run, isBusy
         self._actions: deque[Callable[[], None]] = deque()
         self._held: deque[tuple[Any, object]] = deque()  # each with the event that it waits for, oldest first
