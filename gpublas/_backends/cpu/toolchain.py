@@ -41,6 +41,8 @@ FLAGS = (
 )
 # GCC's partial redundancy elimination turns chained clamps into branches, and log(exp(x)) then does not vectorise.
 GCC_KERNEL_FLAGS = ("-fno-tree-pre",)
+# Formulas join conditions with & and | on purpose: && and || would branch, and the loop would not vectorise.
+CLANG_FLAGS = ("-Wno-unknown-warning-option", "-Wno-bitwise-instead-of-logical", "-Wno-bitwise-conditional-parentheses")
 AVX2 = ("-mavx2", "-mfma", "-mf16c")
 AVX512 = (*AVX2, "-mavx512f", "-mavx512vl", "-mavx512bw", "-mavx512dq", "-mprefer-vector-width=512")
 ISAS = {"baseline": (16, ()), "avx2": (32, AVX2), "avx512": (64, AVX512)}  # bytes in a vector, and flags
@@ -158,6 +160,7 @@ class Compiler:
         # -iquote, because our memory.h and threads.h must not hide the system's.
         search = [word for folder in INCLUDES for word in ("-iquote", str(folder))]
         tuning = kernelTuning(self.version) if unit.source == UNIT else ()
+        tuning += CLANG_FLAGS if b"clang" in self.version else ()
         texts = contents(unit)
         python = any(b"<Python.h>" in text for text in texts)  # the other objects serve every version of Python
         search += PYTHON_HEADERS if python else ()
