@@ -89,7 +89,7 @@ class _Folder(Follower):
             return None
         if (x._ptr, x._layout) != (product.result._ptr, product.result._layout):
             return None
-        arrays = [norm[name] for name in ("scale", "bias", "mean", "variance")]
+        arrays = norm["scale"], norm["bias"], norm["mean"], norm["variance"]
         if not _areConstants(*arrays) or (product.operation is linear and x.ndim != 2):
             return None
         with tape.unwatched():
