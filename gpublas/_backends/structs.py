@@ -79,11 +79,12 @@ def _outermost(text: str, start: int) -> str:
 
 
 def _withIncludes(path: Path) -> Iterator[Path]:
-    """The file, and then the headers of cu/include that it needs, nearest first."""
+    """The file, and then the headers beside it or in cu/include that it needs, nearest first."""
     paths = [path, FOLDER / "include" / "functor.h"]  # the loops include that for every file
     for each in paths:
         yield each
-        headers = (FOLDER / "include" / name for name in re.findall(r'#include "(.+)"', _code(each)))
+        names = re.findall(r'#include "(.+)"', _code(each))
+        headers = (folder / name for name in names for folder in (each.parent, FOLDER / "include"))
         paths += [header for header in headers if header not in paths and header.is_file()]
 
 

@@ -28,7 +28,7 @@ _AVERAGE = Rows("pooling", "AvgPool")
 _AVERAGE_GRAD = Rows("pooling", "AvgPoolGrad")
 _MAXIMUM = Rows("pooling", "MaxPool")
 _MAXIMUM_GRAD = Rows("pooling", "MaxPoolGrad")
-_MAX_OF_SQUARES = Fused("pooling", "MaxOfSquares")
+_MAX_ALONG_ROWS = Fused("pooling", "MaxAlongRows")
 _SCATTER = Fused("pooling", "ScatterToWinners")
 
 
@@ -41,7 +41,7 @@ class _Pooling(NamedTuple):
     slides: tuple[Slide, ...]
     padded: tuple[int, ...]  # for each axis, where the padded inputs start and end
     bare: tuple[int, ...]  # the same without the padding
-    squares: bool  # the windows are 2×2, and tile their planes
+    alongRows: bool  # the windows are flat, and near enough for vectors to read a row's together
     overlapping: bool
 
     def forward(self, kernel: Rows, x: GPUArray, *arrays: GPUArray, counted: tuple[int, ...] = ()) -> GPUArray:
@@ -99,9 +99,9 @@ def maxPool(
     """The maximum of each of `avgPool`'s windows. The padding never wins, and NaN does."""
     plan = _plan("maxPool", x, None, size, stride, pad, ceilMode)
     winners = allocate(plan.y.fresh(dtype=int32))  # places in their maps
-    if plan.squares and _MAX_OF_SQUARES.servesFor(x):
+    if plan.alongRows and _MAX_ALONG_ROWS.servesFor(x):
         (_, down, across), y = plan.slides, allocate(plan.y)
-        _MAX_OF_SQUARES(plan.maps, down.outputs * across.outputs, y, contiguous(x), winners, *down, *across)
+        _MAX_ALONG_ROWS(plan.maps, down.outputs * across.outputs, y, contiguous(x), winners, *down, *across)
     else:
         y = plan.forward(_MAXIMUM, x, winners)
     return (y, Saved("maxPool", x, winners, plan)) if save else y
@@ -144,6 +144,6 @@ def _plan(call: str, x: Layout, grad: Layout | None, size: Any, stride: Any, pad
     y = x.fresh((*x.shape[:2], *outputs))
     checkFit(call, y.shape, x.dtype, grad=grad)
     bare = tuple(end for slide in slides for end in (0, slide.inputs))
-    squares = axes == 2 and all(slide == strided(slide.inputs, 2, 2, 0) for slide in slides[1:])
+    alongRows = axes < 3 and slides[2].stride <= 2
     overlapping = any(slide.size > slide.stride for slide in slides)
-    return _Pooling(x.fresh(), y, x.shape[0] * x.shape[1], tuple(slides), tuple(padded), bare, squares, overlapping)
+    return _Pooling(x.fresh(), y, x.shape[0] * x.shape[1], tuple(slides), tuple(padded), bare, alongRows, overlapping)

@@ -16,6 +16,8 @@ SELECTION = [
     "tests/arrays/test_random.py::test_the_stream_is_philox",
     "tests/layers/test_attention.py::test_the_fused_kernel_agrees_with_the_composite",
     "tests/layers/test_convolution.py::test_the_direct_form_agrees_with_the_composite",
+    "tests/layers/test_convolution.py::test_the_cpus_max_pooling_agrees_with_the_kernels",
+    "tests/layers/test_convolution_cpu.py::test_each_way_is_right",
     "tests/layers/test_rnn_fused.py::test_fused_agrees_with_the_composite",
 ]
 

@@ -168,6 +168,8 @@ BRANCHES = {
     "half embedder": halfEmbedder,
     "batch norm": lambda: trained(layers.BatchNorm(3), normal(4, 3)),
     "convolution": convolution,
+    "unfolded convolution": lambda: trained(layers.Conv2D(2, 8, 3), normal(2, 2, 3, 4)),
+    "tiled convolution": lambda: trained(layers.Conv2D(30, 30, 3, pad=1), normal(2, 30, 4, 4)),
     "sorts": sorts,
 }
 

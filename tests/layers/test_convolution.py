@@ -8,7 +8,7 @@ from gpublas._core import tape
 from gpublas._core.device import deviceOf
 from gpublas._core.launch import forgetPlans
 from gpublas.gpuarray import to_gpu
-from gpublas.nn._convolve import sizes, unfolded
+from gpublas.nn._convolve import sizes, tiled, unfolded
 from layers import Conv2D, MaxPool2D, ModuleError
 from tests.layers.table import convolution as table
 from tests.layers.test_rnn_fused import Launches, setThreads  # noqa: F401
@@ -73,7 +73,8 @@ def test_the_direct_form_agrees_with_the_composite(dropFused, dtype, shape, sett
 
 
 @eachFloat
-def test_the_cpus_unfolding_agrees_with_the_kernels(dropFused, dtype):
+def test_the_cpus_unfolding_agrees_with_the_kernels(dropFused, monkeypatch, dtype):
+    monkeypatch.setattr(tiled.Tiled, "suits", lambda *_: False)
     arguments = (lambda: Conv2D(3, 80, 3, (2, 1), 1), sample((2, 3, 3, 11), dtype))
     own, names = bothPasses(*arguments)
     dropFused()
@@ -155,13 +156,13 @@ def test_the_first_maximum_or_the_last_nan_wins(device, window, winner, pad):
 
 @eachFloat
 @pytest.mark.parametrize("width", [2, 15, 18, 71])
-@pytest.mark.parametrize("settings", [(), (3, 1, 1)], ids=["squares", "overlapping"])
+@pytest.mark.parametrize("settings", [(), (3, 1, 1), (3, 2, 1), ((2, 5), (3, 2), (0, (1, 2))), (40, 1, 20)], ids=str)
 def test_the_cpus_max_pooling_agrees_with_the_kernels(dropFused, dtype, width, settings):
     x = np.round(sample((2, 3, 7, width), dtype))
-    x[x < -1] = NAN
+    x[x < -2], x[x < 0] = NAN, -INF
     own, names = bothPasses(lambda: MaxPool2D(*settings), x)
     dropFused()
     shared, others = bothPasses(lambda: MaxPool2D(*settings), x)
-    assert set(names) & set(others) == ({"MaxPool"} if settings else set())
+    assert not set(names) & set(others)
     for got, expected in zip(own, shared, strict=True):
         assertSame(got, expected)

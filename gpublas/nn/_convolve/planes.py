@@ -1,15 +1,16 @@
 """Convolution of (B, C, H, W) with weights (O, C/groups, kh, kw), by the way that suits its sizes and its backend."""
 
 from gpublas._core.array import GPUArray, allocate
-from gpublas._core.dtypes import wide
+from gpublas._core.dtypes import float32, wide
 from gpublas.nn._convolve.depthwise import Depthwise
 from gpublas.nn._convolve.direct import CONVOLVE, Direct
 from gpublas.nn._convolve.library import FramedPlan, LibraryPlan, aligned, planLibrary
 from gpublas.nn._convolve.pointwise import Pointwise
 from gpublas.nn._convolve.sizes import ConvSizes, storeWithBias, sumParts
+from gpublas.nn._convolve.tiled import Tiled
 from gpublas.nn._convolve.unfolded import Unfolded
 
-Way = Pointwise | Direct | Depthwise | Unfolded
+Way = Tiled | Pointwise | Direct | Depthwise | Unfolded
 
 
 class Planes:
@@ -20,6 +21,8 @@ class Planes:
         self._xShape, self._yShape = sizes.xShape, sizes.yShape
         ways = [way for kind in (Pointwise, Direct, Depthwise) if sizes.batch and (way := kind(*sizes)).suits()]
         self._ways: list[Way] = [*ways, Unfolded.of(sizes)]  # the best first
+        tiled = Tiled(*sizes)
+        self._tiled = {result: tiled for result in "yxw" if sizes.batch and tiled.suits(result)}
 
     def forward(self, x: GPUArray, W: GPUArray, b: GPUArray | None) -> GPUArray:
         out = allocate(x._layout.fresh(self._yShape))
@@ -27,7 +30,7 @@ class Planes:
             library(out, x, W)
             storeWithBias(out, out, b, 1)
         else:
-            self._way(x).forward(out, x, W, b)
+            self._way("y", x).forward(out, x, W, b)
         return out
 
     def dataGrad(self, grad: GPUArray, W: GPUArray) -> GPUArray:
@@ -35,7 +38,7 @@ class Planes:
         if library := self._library("x", grad):
             library(out, W, grad)
         else:
-            self._way(grad).dataGrad(out, grad, W)
+            self._way("x", grad).dataGrad(out, grad, W)
         return out
 
     def weightsGrad(self, out: GPUArray, grad: GPUArray, x: GPUArray, alpha: float, beta: float) -> None:
@@ -43,7 +46,7 @@ class Planes:
         # A half type is scaled before it is rounded, so a library has to give the unscaled sums in float32.
         library = self._library("w", x, widened := alpha != 1 and x.dtype != wide(x.dtype))
         if library is None:
-            self._way(x).weightsGrad(out, grad, x, alpha, beta)
+            self._way("w", x).weightsGrad(out, grad, x, alpha, beta)
         elif alpha == 1 and beta == 0 and out.dtype == x.dtype and aligned(out):
             library(out, x, grad)
         else:
@@ -56,6 +59,7 @@ class Planes:
         dtype = wide(like.dtype) if widened else like.dtype
         return planLibrary(result, self.sizes, like._layout.device, dtype, widened) if self._useLibrary else None
 
-    def _way(self, like: GPUArray) -> Way:
-        best = self._ways[0]
-        return self._ways[1] if type(best) is Direct and not CONVOLVE.servesFor(like) else best
+    def _way(self, result: str, like: GPUArray) -> Way:
+        if not CONVOLVE.servesFor(like):
+            return self._ways[type(self._ways[0]) is Direct]
+        return self._tiled[result] if result in self._tiled and wide(like.dtype) == float32 else self._ways[0]

@@ -7,13 +7,14 @@ from gpublas._core.array import GPUArray, allocate
 from gpublas._core.dtypes import wide
 from gpublas._ops.arithmetic import ADD
 from gpublas._ops.kernels import Fused, Rows
+from gpublas.nn._convolve.direct import CONVOLVE
 from gpublas.nn._convolve.sizes import ConvSizes, chunksOf, multiply, storeWithBias, sumParts
 from gpublas.nn._windows import overPlanes, spanOf, unchanged
 
 _UNFOLD = Rows("convolution", "Unfold")
 _FOLD = Rows("convolution", "Fold", updates="out")
-_UNFOLD_RECTANGLES = Fused("convolution", "UnfoldRectangles")
-_FOLD_RECTANGLES = Fused("convolution", "FoldRectangles", updates="out")
+_UNFOLD_RECTANGLES = Fused("unfolding", "UnfoldRectangles")
+_FOLD_RECTANGLES = Fused("unfolding", "FoldRectangles", updates="out")
 
 
 class _Chunk(NamedTuple):
@@ -90,7 +91,7 @@ class Unfolded(ConvSizes):
 
 
 def _run(fused: Fused, shared: Rows, planes: int, size: int, *fields: Any) -> None:
-    if fused.servesFor(fields[0]):
+    if CONVOLVE.servesFor(fields[0]):
         fused(planes, size, *fields)
     else:
         overPlanes(shared, planes, size, *fields)

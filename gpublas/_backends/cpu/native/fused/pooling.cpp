@@ -14,11 +14,13 @@ template <int Odd> struct EveryOther {
     static constexpr int source(int i) { return 2 * i + Odd; }
 };
 
-// Windows of 2×2 that tile the map. The extent is (planes, outputs in each).
-template <class S> struct MaxOfSquares {
+// Windows over two axes, with a stride of 1 or 2 along the rows. Vectors run along a row of outputs, and the lanes
+// that are in the padding are masked out. The extent is (planes, outputs in each).
+template <class S> struct MaxAlongRows {
     using T = Wide<S>;
     using Values = gemm::Vector<T>;
     using Indices = decltype(Values{} < Values{});
+    using Unsigned = gemm::Vector<Choose<same<T, f32>, u32, u64>>;
     static constexpr i64 W = gemm::LANES<T>;
     S* out;
     const S* in;
@@ -27,37 +29,68 @@ template <class S> struct MaxOfSquares {
     Extent extent;
 
     void run() const {
-        shareOut(extent.rows, extent.columns * 4, 1, [this](i64 first, i64 end) { work(first, end); });
+        const Slide &y = window.y, &x = window.x;
+        shareOut(extent.rows * y.outputs, x.outputs * lesser(y.size, y.inputs) * lesser(x.size, x.inputs), 1, [&](i64 first, i64 end) {
+            if (x.stride == 1) work<1, 0>(first, end);
+            else if (x.size == 2) work<2, 2>(first, end);
+            else if (x.size == 3) work<2, 3>(first, end);
+            else work<2, 0>(first, end);
+        });
     }
 
-    void work(i64 plane, i64 end) const {
+    // A vector from anywhere. Lanes that are outside the whole array hold zeros.
+    FN Values near(i64 at, i64 size) const {
+        if (__builtin_expect(at >= 0 && at + W <= size, 1)) return gemm::load(in + at);
+        return atAnEnd(at, size);
+    }
+
+    __attribute__((noinline, cold)) Values atAnEnd(i64 at, i64 size) const {
+        S some[W] = {};
+        for (i64 k = greater(0LL, -at); k < lesser(W, size - at); k++) some[k] = in[at + k];
+        return gemm::load(some);
+    }
+
+    // The rows of outputs first … end − 1, which count through all planes. `Size` is the windows' width, or 0 for any.
+    template <int Stride, int Size> void work(i64 first, i64 end) const {
+        const MaxAlongRows local = *this;  // which no store can change
         const Slide y = window.y, x = window.x;
-        Indices evens;
-        for (int k = 0; k < W; k++) evens[k] = 2 * k;
-        for (i64 at = plane * extent.columns; plane < end; plane++) {
-            for (i64 i = 0; i < y.outputs; i++, at += x.outputs) {
-                for (i64 j = 0; j < x.outputs; j += W) {
-                    const i64 count = lesser(W, x.outputs - j), corner = 2 * (i * x.inputs + j);
-                    Values best = gemm::broadcast(lowest<T>());
-                    Indices winner{};
-                    const auto meet = [&](Values values, i32 place) __attribute__((always_inline)) {
+        const i64 size = extent.rows * window.inputs();
+        Indices lanes;
+        for (int k = 0; k < W; k++) lanes[k] = Stride * k;
+
+        for (i64 line = first, plane = first / y.outputs * window.inputs(), i = first % y.outputs; line < end; line++) {
+            const i64 top = greater(y.start(i32(i)), 0), bottom = top + y.covered(i32(i));
+            for (i64 j = 0; j < x.outputs; j += W) {
+                const i64 count = lesser(W, x.outputs - j), left = x.start(i32(j));
+                const i64 firstTap = Size ? 0 : greater(0LL, -left - Stride * (W - 1)), endTap = Size ? Size : lesser(x.size, x.inputs - left);
+                const Indices starts = lanes + i32(left);
+                Values best = gemm::broadcast(lowest<T>());
+                Indices winner = (starts < 0 ? Indices{} : starts) + i32(top * x.inputs);
+                for (i64 row = top * x.inputs; row < bottom * x.inputs; row += x.inputs) {
+                    const auto meet = [&](Values values, i64 tap) __attribute__((always_inline)) {
+                        const Indices columns = starts + i32(tap);
+                        values = Unsigned(columns) < u32(x.inputs) ? values : gemm::broadcast(lowest<T>());
                         const Indices wins = (values > best) | (values != values);
                         best = wins ? values : best;
-                        winner = wins ? place + Indices{} : winner;
+                        winner = wins ? columns + i32(row) : winner;
                     };
-                    UNROLL for (int down = 0; down < 2; down++) {
-                        const S* from = in + plane * y.inputs * x.inputs + corner + down * x.inputs;
-                        const Values left = gemm::load(from, lesser(W, 2 * count));
-                        const Values right = 2 * count > W ? gemm::load(from + W, 2 * count - W) : Values{};
-                        meet(gemm::shuffle<EveryOther<0>>(left, right), i32(down * x.inputs));
-                        meet(gemm::shuffle<EveryOther<1>>(left, right), i32(down * x.inputs + 1));
+                    for (i64 tap = firstTap; tap < endTap; tap += Stride) {
+                        const Values some = local.near(plane + row + left + tap, size);
+                        if constexpr (Stride == 1) {
+                            meet(some, tap);
+                        } else {
+                            const Values more = local.near(plane + row + left + tap + W, size);
+                            meet(gemm::shuffle<EveryOther<0>>(some, more), tap);
+                            if (tap + 1 < endTap) meet(gemm::shuffle<EveryOther<1>>(some, more), tap + 1);
+                        }
                     }
-                    gemm::save(out + at + j, best, count);
-                    winner += evens + i32(corner);
-                    if constexpr (same<T, f32>) gemm::save(reinterpret_cast<f32*>(winners + at + j), Values(winner), count);
-                    else for (i64 k = 0; k < count; k++) winners[at + j + k] = i32(winner[k]);
                 }
+                const i64 at = line * x.outputs + j;
+                gemm::save(local.out + at, best, count);
+                if constexpr (same<T, f32>) gemm::save(reinterpret_cast<f32*>(local.winners + at), Values(winner), count);
+                else for (i64 k = 0; k < count; k++) local.winners[at + k] = i32(winner[k]);
             }
+            if (++i == y.outputs) i = 0, plane += y.inputs * x.inputs;
         }
     }
 };
@@ -96,7 +129,7 @@ template <class S> struct ScatterToWinners {
 
 }  // namespace
 
-FUSED(MaxOfSquares)
+FUSED(MaxAlongRows)
 FUSED(ScatterToWinners)
 
 }  // namespace GB_ISA
