@@ -13,9 +13,6 @@
         FN T operator()(T grad, T kept) const { return slope; }                    \
     };
 
-template <class T> FN T normalCdf(T x) { return erfc(x * T(-0.7071067811865476)) / 2; }
-template <class T> FN T normalDensity(T x) { return exp(x * x / -2) * T(0.3989422804014327); }
-
 ACTIVATION(Sigmoid, 4, sigmoid(x), grad * kept * (1 - kept))
 KERNEL(Map, Sigmoid, REALS)
 KERNEL(Map, SigmoidGrad, REALS)
@@ -47,11 +44,26 @@ ACTIVATION(Elu, 4, x > 0 ? x : T(a) * expm1(x), kept > 0 ? grad : grad * T(a) * 
 KERNEL(Map, Elu, REALS)
 KERNEL(Map, EluGrad, REALS)
 
-ACTIVATION(SoftPlus, 8, softPlus(x), grad * sigmoid(kept))
+ACTIVATION(SoftPlus, 6, softPlus(x), grad * sigmoid(kept))
 KERNEL(Map, SoftPlus, REALS)
 KERNEL(Map, SoftPlusGrad, REALS)
 
-ACTIVATION(Gelu, 8, x * normalCdf(x), grad * (normalCdf(kept) + kept * normalDensity(kept)))
+// The standard normal distribution at x. In f32, its tail is the bell times a rational function, which is fitted to
+// within 2e-9. So Φ and the density share one exponential.
+template <class T> struct Gaussian {
+    T x, z = lesser(abs(x), T(same<T, f32> ? 15 : 40)), bell = expOfNegative(z * T(-0.5) * z);
+
+    FN T density() const { return bell * T(0.3989422804014327); }
+
+    FN T cdf() const {
+        if constexpr (same<T, f64>) return erfc(x * T(-0.7071067811865476)) / 2;
+        const T tail = bell * (horner(z, 0.5, 0.424044709, 0.172723567, 0.0371017084, 0.00359501132) /
+                               horner(z, 1, 1.64597407, 1.15874306, 0.441728554, 0.0930118329, 0.00901110702));
+        return x < 0 ? tail : 1 - tail;
+    }
+};
+
+ACTIVATION(Gelu, 6, x * Gaussian<T>{x}.cdf(), grad * (Gaussian<T>{kept}.cdf() + kept * Gaussian<T>{kept}.density()))
 KERNEL(Map, Gelu, REALS)
 KERNEL(Map, GeluGrad, REALS)
 

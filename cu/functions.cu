@@ -1,82 +1,82 @@
-// The rarer elementwise functions of one array. Each is libm's, except for f32 on the CPU, whose formulas vectorise.
+// The rarer elementwise functions of one array. Each is libm's on CUDA, and on the CPU a formula that vectorises.
 #include "libm.h"
 
 #ifdef __CUDACC_RTC__
-#define SINGLE_FORM(name, formula) ::name##f(x)
+#define BACKEND_FORM(name, formula) LIBM_OF(name, x)
 #else
-#define SINGLE_FORM(name, formula) formula(x)
-
-constexpr f32 LN2 = 0.693147181f;
+#define BACKEND_FORM(name, formula) formula
 
 // Above 80, eˣ may overflow where eˣ/2 does not, so that is formed from its root.
-FN f32 sinhOf(f32 x) {
-    const f32 a = abs(x), e = expm1(a > 80 ? a / 2 : a);
-    return withSignOf(a > 80 ? e / 2 * e : (e + e / (e + 1)) / 2, x);
+template <class T> FN T sinhOf(T x) {
+    const T a = lesser(abs(x), Format<T>::GREATEST_LOG + 1), e = Exponential(a > 80 ? a / 2 : a).minusOne();
+    return withSignOf(e / 2 * (a > 80 ? e : 1 + 1 / (e + 1)), x);
 }
 
-FN f32 coshOf(f32 x) {
-    const f32 a = abs(x), e = exp(a > 80 ? a / 2 : a);
-    return a > 80 ? e / 2 * e : (e + 1 / e) / 2;
+template <class T> FN T coshOf(T x) {
+    const Exponential e(lesser(abs(x), Format<T>::GREATEST_LOG + 1));
+    const T half = e.times(e.n - 3) * 4;  // eˣ/2, in two factors that are in range
+    return half + T(0.25) / half;
 }
 
-// Above 2¹⁴, both are ln 2x.
-FN f32 arcSinhOf(f32 x) {
-    const f32 a = abs(x), excess = a + a * a / (1 + sqrt(1 + a * a));
-    return withSignOf(log1p(a > 0x1p14f ? a - 1 : excess) + (a > 0x1p14f ? LN2 : 0), x);
+// ln(1 + excess), or for a large x, where the excess may have overflowed, ln 2x.
+template <class T> FN T logOfExcess(T excess, T x) {
+    const bool large = x > T(same<T, f32> ? 0x1p14 : 0x1p28);
+    return log1p(large ? x - 1 : excess) + (large ? T(0.6931471805599453) : T(0));
 }
 
-FN f32 arcCoshOf(f32 x) {
-    const f32 t = x - 1, excess = t + sqrt(t * (abs(t) + 2));
-    return log1p(x > 0x1p14f ? t : excess) + (x > 0x1p14f ? LN2 : 0);
+template <class T> FN T arcSinhOf(T x) {
+    const T a = abs(x);
+    return withSignOf(logOfExcess(a + a * a / (1 + sqrt(1 + a * a)), a), x);
 }
 
-FN f32 arcTanhOf(f32 x) { return withSignOf(log1p(2 * abs(x) / (1 - abs(x))) / 2, x); }
+template <class T> FN T arcCoshOf(T x) { return logOfExcess((x - 1) + sqrt((x - 1) * (abs(x - 1) + 2)), x); }
+template <class T> FN T arcTanhOf(T x) { return withSignOf(log1p(2 * abs(x) / (1 - abs(x))) / 2, x); }
+
+FN f64 erfOf(f64 x) { return LIBM(erf)(x); }
 
 FN f32 erfOf(f32 x) {
     const f32 series = horner(x * x, 1.f, -1 / 3.f, 1 / 10.f, -1 / 42.f, 1 / 216.f, -1 / 1320.f, 1 / 9360.f, -1 / 75600.f);
     return abs(x) < 0.75f ? x * (1.12837917f * series) : withSignOf(1 - erfc(abs(x)), x);
 }
 
-// The exponent is added apart, in f64, so that a power of the base gives a whole number.
-FN f32 logOf(f32 x, f64 ofTwo, f64 ofE) {
-    const bool subnormal = x < 0x1p-126f;
-    Logarithm split(subnormal ? x * 0x1p24f : x);
-    const i32 exponent = split.n - (subnormal ? 24 : 0);
-    split.n = 0;
-    return f32(exponent * ofTwo + split.value(x) * ofE);
+// The exponent is added last, so that a power of the base gives a whole number.
+template <class T> FN T log2Of(T x) {
+    const auto split = Logarithm<T>::ofAny(x);
+    return split.orSpecial(x, split.n + split.ofFraction() * T(1.4426950408889634));
 }
 
-FN f32 expm1Of(f32 x) { return withSignOf(expm1(x), x); }
+template <class T> FN T log10Of(T x) {
+    constexpr T HEAD = 0x1.3441p-2, TAIL = 0x1.a84fbcff7989p-21;  // log₁₀ 2, in parts as ln 2 is
+    const auto split = Logarithm<T>::ofAny(x);
+    return split.orSpecial(x, split.n * HEAD + (split.n * TAIL + split.ofFraction() * T(0.4342944819032518)));
+}
 #endif
 
 #define FUNCTION(Name, name, formula, additions)                           \
     template <class T> struct Name {                                       \
         static constexpr int cost = additions;                             \
-        FN T operator()(T x) const {                                       \
-            if constexpr (same<T, f32>) return SINGLE_FORM(name, formula); \
-            else return LIBM(name)(x);                                     \
-        }                                                                  \
+        FN T operator()(T x) const { return BACKEND_FORM(name, formula); } \
     };
 
-FUNCTION(Sinh, sinh, sinhOf, 8)
+FUNCTION(Sinh, sinh, sinhOf(x), 8)
 KERNEL(Map, Sinh, REALS)
-FUNCTION(Cosh, cosh, coshOf, 8)
+FUNCTION(Cosh, cosh, coshOf(x), 8)
 KERNEL(Map, Cosh, REALS)
-FUNCTION(ArcSinh, asinh, arcSinhOf, 12)
+FUNCTION(ArcSinh, asinh, arcSinhOf(x), 12)
 KERNEL(Map, ArcSinh, REALS)
-FUNCTION(ArcCosh, acosh, arcCoshOf, 12)
+FUNCTION(ArcCosh, acosh, arcCoshOf(x), 12)
 KERNEL(Map, ArcCosh, REALS)
-FUNCTION(ArcTanh, atanh, arcTanhOf, 12)
+FUNCTION(ArcTanh, atanh, arcTanhOf(x), 12)
 KERNEL(Map, ArcTanh, REALS)
-FUNCTION(Erf, erf, erfOf, 12)
+FUNCTION(Erf, erf, erfOf(x), 12)
 KERNEL(Map, Erf, REALS)
-FUNCTION(Expm1, expm1, expm1Of, 6)
+FUNCTION(Expm1, expm1, withSignOf(expm1(x), x), 6)
 KERNEL(Map, Expm1, REALS)
-FUNCTION(Floor, floor, LIBM(floorf), 1)
+FUNCTION(Floor, floor, LIBM_OF(floor, x), 1)
 KERNEL(Map, Floor, REALS)
-FUNCTION(Ceil, ceil, LIBM(ceilf), 1)
+FUNCTION(Ceil, ceil, LIBM_OF(ceil, x), 1)
 KERNEL(Map, Ceil, REALS)
-FUNCTION(Trunc, trunc, LIBM(truncf), 1)
+FUNCTION(Trunc, trunc, LIBM_OF(trunc, x), 1)
 KERNEL(Map, Trunc, REALS)
 
 // CUDA's own logarithms can miss a whole result by an ulp.
@@ -87,8 +87,7 @@ template <class T> struct Log2 {
         int exponent;
         return ::frexp(x, &exponent) == T(0.5) ? T(exponent - 1) : ::log2(x);
 #else
-        if constexpr (same<T, f32>) return logOf(x, 1, 1.4426950408889634);
-        else return LIBM(log2)(x);
+        return log2Of(x);
 #endif
     }
 };
@@ -97,10 +96,11 @@ KERNEL(Map, Log2, REALS)
 template <class T> struct Log10 {
     static constexpr int cost = 8;
     FN T operator()(T x) const {
-#ifndef __CUDACC_RTC__
-        if constexpr (same<T, f32>) return logOf(x, 0.3010299956639812, 0.4342944819032518);
+#ifdef __CUDACC_RTC__
+        return T(::log10(f64(x)));
+#else
+        return log10Of(x);
 #endif
-        return T(LIBM(log10)(f64(x)));
     }
 };
 KERNEL(Map, Log10, REALS)

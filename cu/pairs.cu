@@ -1,8 +1,6 @@
 // The rarer elementwise functions of two operands.
 #include "pair.h"
 
-FN f32 floorOf(f32 x) { return LIBM(floorf)(x); }
-FN f64 floorOf(f64 x) { return LIBM(floor)(x); }
 FN f32 modulo(f32 x, f32 y) { return LIBM(fmodf)(x, y); }
 FN f64 modulo(f64 x, f64 y) { return LIBM(fmod)(x, y); }
 
@@ -71,7 +69,7 @@ template <class T> struct PairLogAddExp : Pair<T> {
     static constexpr int cost = 12;
     FN T operator()(T x, T y) const {
         const T a = this->left(x), b = this->right(y);
-        return greater(a, b) + log1p(exp(a == b ? T(0) : -abs(a - b)));  // equal infinities have no difference
+        return greater(a, b) + softPlus(a == b ? T(0) : -abs(a - b));  // equal infinities have no difference
     }
 };
 KERNEL(Map, PairLogAddExp, REALS)

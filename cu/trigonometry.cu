@@ -1,7 +1,6 @@
 // The circular functions and their inverses. Each has a usual form that the CPU can vectorise.
 #include "pair.h"
-
-#define LIBM_OF(name, ...) T(same<T, f32> ? LIBM(name##f)(__VA_ARGS__) : LIBM(name)(__VA_ARGS__))
+#include "sine.h"
 
 constexpr f64 HALF_PI = 1.5707963267948966;
 
@@ -65,17 +64,11 @@ template <class T> struct Quadrant {
     }
 
     FN void expand(T r) {
-        sine = r * series<1>(r * r);
-        cosine = series<0>(r * r);
+        sine = r * circularSeries<1, same<T, f32> ? 4 : 8>(r * r);
+        cosine = circularSeries<0, same<T, f32> ? 5 : 8>(r * r);
     }
 
     FN T tangent() const { return sineAfter(0) / sineAfter(1); }
-
-    // 1 − r²/(1·2) + r⁴/(1·2·3·4) − …, or with ODD, 1 − r²/(2·3) + …
-    template <int ODD, int K = 1> static FN T series(T square, f64 coefficient = 1) {
-        if constexpr (K > (same<T, f32> ? 5 - ODD : 8)) return T(coefficient);
-        else return T(coefficient) + square * series<ODD, K + 1>(square, -coefficient / ((2 * K + ODD - 1) * (2 * K + ODD)));
-    }
 
     // Of x + turn·π/2.
     FN T sineAfter(int turn) const {
@@ -107,16 +100,18 @@ template <class T> struct Tan : Circular<T> {
 };
 KERNEL(Map, Tan, REALS)
 
-// The angle of the point (x, y), by Taylor's series within π/8 of an axis or of a diagonal.
+// The angle of the point (x, y), by a Chebyshev fit of the arctangent within π/8 of an axis or of a diagonal.
 template <class T> FN T angleOf(T y, T x) {
     const bool steep = abs(y) > abs(x);
     const T low = steep ? abs(x) : abs(y), high = steep ? abs(y) : abs(x);
     const bool diagonal = low > T(0.41421356237309503) * high;
     const T t = (diagonal ? low - high : low) / (diagonal ? low + high : high), square = t * t;
-    T sum = 0;
-    UNROLL
-    for (int k = same<T, f32> ? 4 : 10; k > 0; k--) sum = (T(1.0 / (4 * k - 1)) - (T(1.0 / (4 * k + 1)) - sum) * square) * square;
-    const T octant = (diagonal ? T(HALF_PI / 2) : T(0)) + (t - t * sum), quadrant = steep ? T(HALF_PI) - octant : octant;
+    const T sum = same<T, f32> ? hornerInPairs(square, -0.333333313, 0.199995399, -0.142639503, 0.107436687, -0.0645171851)
+                               : hornerInPairs(square, -0.3333333333333333, 0.19999999999995516, -0.14285714284665682,
+                                               0.11111111015187018, -0.0909090457530649, 0.07692183125376892,
+                                               -0.06664510525508936, 0.058581409048663276, -0.05085407834589481,
+                                               0.03923044778479301, -0.019175404711104842);
+    const T octant = (diagonal ? T(HALF_PI / 2) : T(0)) + (t + t * square * sum), quadrant = steep ? T(HALF_PI) - octant : octant;
     return withSignOf(x < 0 ? T(2 * HALF_PI) - quadrant : quadrant, y);
 }
 

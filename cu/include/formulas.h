@@ -1,11 +1,18 @@
-// Scalar formulas that several kernels share, over the backend's exp, log and the like.
+// Scalar formulas that several kernels share, over the backend's exp, log and the like. Its `expOfNegative`
+// is an exp for arguments that are not above 0, which is quicker on the CPU.
 #pragma once
 #include "functor.h"
+#include "polynomial.h"
 
 template <class T> FN T sigmoid(T x) { return 1 / (1 + exp(-x)); }
 
-// log(1 + eˣ), without overflow.
-template <class T> FN T softPlus(T x) { return (x < 0 ? T(0) : x) + log1p(exp(-abs(x))); }
+// log(1 + eˣ), without overflow. In f32, a polynomial serves for log1p between 0 and 1.
+template <class T> FN T softPlus(T x) {
+    const T e = expOfNegative(-abs(x)), ramp = x < 0 ? T(0) : x;
+    if constexpr (same<T, f64>) return ramp + log1p(e);
+    else return ramp + (e + e * e * hornerInPairs(e, -0.49999997, 0.333328426, -0.249865264, 0.19854106, -0.158475652,
+                                                  0.115618452, -0.0667577237, 0.0252240542, -0.00446621142));
+}
 
 // 0 for 0, and NaN for NaN.
 template <class T> FN T signOf(T x) { return x > 0 ? T(1) : x < 0 ? T(-1) : x == 0 ? T(0) : x; }

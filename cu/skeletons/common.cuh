@@ -14,11 +14,14 @@ constexpr int WARP = 32;
 DEVICE_MATH(abs, fabs)
 DEVICE_MATH(erfc, erfc)
 DEVICE_MATH(exp, exp)
+DEVICE_MATH(expOfNegative, exp)
 DEVICE_MATH(expm1, expm1)
 DEVICE_MATH(log, log)
 DEVICE_MATH(log1p, log1p)
 DEVICE_MATH(sqrt, sqrt)
 DEVICE_MATH(tanh, tanh)
+FN f32 withSignOf(f32 x, f32 sign) { return ::copysignf(x, sign); }
+FN f64 withSignOf(f64 x, f64 sign) { return ::copysign(x, sign); }
 FN f32 fma(f32 a, f32 b, f32 c) { return ::fmaf(a, b, c); }
 FN f64 fma(f64 a, f64 b, f64 c) { return ::fma(a, b, c); }
 
