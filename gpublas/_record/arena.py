@@ -1,5 +1,10 @@
-"""Where an optimised step's temporaries lie: in one block on each device, which a function's recordings share."""
+"""Where an optimised step's temporaries lie: in blocks that all of a function's recordings share.
 
+Each block is as large as one temporary, so the arena can take the blocks that an eager call has given back to the pool,
+and the next eager call can take the arena's. One large block would have to be allocated beside them.
+"""
+
+from bisect import bisect
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -21,9 +26,13 @@ class Life(NamedTuple):
     last: int
 
 
+Slot = tuple[Device, int]
+"""A block of the arena. Those of a device are numbered from the largest."""
+
+
 class Plan(NamedTuple):
-    offsets: dict[Buffer, tuple[Device, int]]
-    sizes: dict[Device, int]
+    places: dict[Buffer, tuple[Slot, int]]  # with the offset in the block
+    sizes: dict[Slot, int]
 
 
 def livesOf(ops: Sequence[Op], known: Iterable[tuple[Buffer, Life]]) -> dict[Buffer, Life]:
@@ -47,58 +56,58 @@ def livesOf(ops: Sequence[Op], known: Iterable[tuple[Buffer, Life]]) -> dict[Buf
 
 
 def layOut(lives: Mapping[Buffer, Life]) -> Plan:
-    """The largest first, each at the lowest offset that is free throughout its life."""
+    """The largest first, each at the first place that is free throughout its life, or else in a new block."""
     plan = Plan({}, {})
     for device in dict.fromkeys(life.device for life in lives.values()):
         buffers = sorted((b for b in lives if lives[b].device is device), key=lambda b: -lives[b].nbytes)
         nbytes, firsts, lasts = np.array([lives[buffer][1:] for buffer in buffers], np.int64).T
         sizes = -(-nbytes // _ALIGNMENT) * _ALIGNMENT
-        offsets = np.zeros_like(sizes)
+        starts, borders = np.zeros_like(sizes), [0]  # as if the blocks lay end to end
         for k, buffer in enumerate(buffers):
             rivals = np.flatnonzero((firsts[:k] <= lasts[k]) & (lasts[:k] >= firsts[k]))
-            offsets[k] = offset = _lowestGap(offsets[rivals], sizes[rivals], sizes[k])
-            plan.offsets[buffer] = device, offset
-        plan.sizes[device] = int((offsets + sizes).max())
+            taken = np.append(starts[rivals], borders), np.append((starts + sizes)[rivals], borders)
+            starts[k] = start = _lowestGap(*taken, sizes[k])
+            number = bisect(borders, start) - 1
+            if start == borders[-1]:
+                borders.append(start + int(sizes[k]))
+                plan.sizes[device, number] = int(sizes[k])
+            plan.places[buffer] = (device, number), start - borders[number]
     return plan
 
 
-def _lowestGap(offsets: np.ndarray, sizes: np.ndarray, wanted: int) -> int:
-    """The first place with room for `wanted` bytes, beside these ranges, which may overlap each other."""
-    order = offsets.argsort()
-    freeFrom = np.maximum.accumulate(np.append(0, (offsets + sizes)[order]))
-    fits = np.append(offsets[order] - freeFrom[:-1] >= wanted, True)
+def _lowestGap(starts: np.ndarray, ends: np.ndarray, wanted: int) -> int:
+    """The first place with room for `wanted` bytes, beside these ranges. They may overlap each other, or be empty."""
+    order = starts.argsort()
+    freeFrom = np.maximum.accumulate(np.append(0, ends[order]))
+    fits = np.append(starts[order] - freeFrom[:-1] >= wanted, True)
     return int(freeFrom[fits.argmax()])
 
 
 class Arena:
-    """It holds nothing between calls, so each recording may use all of it. It grows to the largest need."""
+    """It holds nothing between calls, so each recording may use all of it. Each block grows to the largest need."""
 
     def __init__(self) -> None:
-        self.blocks: dict[Device, Block] = {}
+        self.blocks: dict[Slot, Block] = {}
         self.version = 0  # it moves before an address changes
 
     @property
     def nbytes(self) -> int:
         return sum(block.size for block in self.blocks.values())
 
-    def serves(self, plan: Plan) -> bool:
-        return not any(self._lacks(device, size) for device, size in plan.sizes.items())
+    def lacks(self, plan: Plan) -> list[Slot]:
+        """The blocks that are missing or too small."""
+        return [slot for slot, size in plan.sizes.items() if slot not in self.blocks or self.blocks[slot].size < size]
 
     def growFor(self, plan: Plan) -> None:
-        """The pool first gives back the old block and all else that it holds, so that the peak is not their sum."""
-        for device, size in plan.sizes.items():
-            if self._lacks(device, size):
-                self._free(device)
-                self.blocks[device] = device.pool.take(sizeClass(size), size)
+        slots = self.lacks(plan)
+        self._giveBack([slot for slot in slots if slot in self.blocks])
+        for slot in slots:
+            self.blocks[slot] = slot[0].pool.take(sizeClass(plan.sizes[slot]), plan.sizes[slot])
 
     def release(self) -> None:
-        for device in list(self.blocks):
-            self._free(device)
+        self._giveBack(list(self.blocks))
 
-    def _free(self, device: Device) -> None:
-        self.version += 1
-        self.blocks.pop(device, None)
-        device.pool.freeHeld()
-
-    def _lacks(self, device: Device, size: int) -> bool:
-        return device not in self.blocks or self.blocks[device].size < size
+    def _giveBack(self, slots: list[Slot]) -> None:
+        for slot in slots:
+            self.version += 1
+            del self.blocks[slot]

@@ -10,6 +10,7 @@ from gpublas._core import tape
 from gpublas._core._dispatch import nextSerial
 from gpublas._core.array import GPUArray
 from gpublas._core.constants import Constant
+from gpublas._core.device import Device
 from gpublas._core.expiry import expire
 from gpublas._core.launch import HostStep, Launch
 from gpublas._core.layout import Layout
@@ -56,7 +57,7 @@ class Log(tape.Scoped):
         self.outer = tape.current()
         self.name = name
         self.ops: list[Op] = []
-        self.spare: dict[object, list[Block]] = defaultdict(list)
+        self.spare: dict[tuple[Device, int], list[Block]] = defaultdict(list)  # by their size class
         self.lent: set[Buffer] = set()  # the temporaries that still have an array
         self.views: list[weakref.ref[GPUArray]] | None = [] if expires else None
         self.preserved: list[GPUArray] = []
@@ -111,6 +112,12 @@ class Log(tape.Scoped):
         spare = self.spare[layout.device, layout.blockBytes]
         fits = spare and spare[-1].size >= layout.nbytes  # at its limit, the pool gives less than a size class
         return _Loan(spare.pop() if fits else super().take(layout), self, layout)
+
+    @property
+    def nbytes(self) -> int:
+        """Of the memory that it holds."""
+        spare = sum(key[1] * len(blocks) for key, blocks in list(self.spare.items()))
+        return spare + sum(buffer.nbytes or 0 for buffer in list(self.lent))
 
     def preserve(self, arrays: Sequence[GPUArray]) -> None:
         if self.views is not None:

@@ -72,6 +72,7 @@ class Step(NamedTuple):
 
     Until the passes have run, the address of a temporary means nothing. It shares memory with no other Buffer, and
     will be aligned as a new array is. Buffers from outside may overlap each other, which their addresses tell.
+    The copies of the arguments count as from outside, but move later, so no address may be stored but in an Operand.
     """
 
     ops: list[Op]

@@ -78,13 +78,13 @@ class OptimizedRecording(Recording):
         return plan
 
     def _place(self, plan: Plan) -> None:
-        if not self._arena.serves(plan):
+        if self._arena.lacks(plan):
             for attributes, values in self._bindings:  # what an eager call has left in the layers makes way first
                 attributes.update({name: value for name, value in values.items() if not isinstance(value, _SETTINGS)})
             self._arena.growFor(plan)
         self._graphs, blocks = None, self._arena.blocks
-        for buffer, (device, offset) in plan.offsets.items():
-            buffer.address = blocks[device].address + offset
+        for buffer, (slot, offset) in plan.places.items():
+            buffer.address = blocks[slot].address + offset
         for window in self._windows:
             window.view._ptr = window.buffer.address + window.offset
         self._version = self._arena.version

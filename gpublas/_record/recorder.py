@@ -49,6 +49,18 @@ class Recorder:
         with self._lock:
             self._recent.clear()
             self._failures = self._eagerCalls = 0
+            self.freeArena()
+
+    @property
+    def nbytes(self) -> int:
+        """The device memory that the recordings hold for their temporaries, in an arena or each for itself."""
+        with self._lock:
+            own = sum(found.nbytes for _, found in self._recent if isinstance(found, Recording))
+            return own + (self._arena.nbytes if self._arena else 0)
+
+    def freeArena(self) -> None:
+        """Under `optimize`, gives the arena back to the pool until the next replay. The recordings stay."""
+        with self._lock:
             if self._arena:
                 self._arena.release()
 
@@ -77,6 +89,7 @@ class Recorder:
                 return found.replay(arrays)
 
             self._dropStale()
+            self.freeArena()  # the function is about to run, and can use that memory
             if self._eagerCalls:
                 self._eagerCalls -= 1
                 return replaceArrays(self._fn(*args, **kwargs), GPUArray.copy)

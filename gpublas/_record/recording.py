@@ -159,6 +159,10 @@ class Recording(Rehearsal):
         ]
         self._deletions = [(vars(owner), name) for owner, names in log.kept.values() for name in names - {*vars(owner)}]
 
+    @property
+    def nbytes(self) -> int:
+        return self._log.nbytes
+
     def plainlyFits(self, args: tuple[Any, ...]) -> bool:
         """A quick test for the usual call, whose arguments are distinct arrays, by position.
 
