@@ -6,6 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
+import ml_dtypes  # noqa: F401  # it teaches NumPy the name "bfloat16"
 import numpy as np
 
 from bench.targets import Target
@@ -15,6 +16,7 @@ Array = Any  # of whichever library runs the side
 Shape = tuple[int, ...]
 Inputs = Callable[[], Sequence[Array]]
 
+GROUPS = ("steps", "inference", "kernels")  # training steps, whole models that only predict, and the rest
 CHECKED_CALL = 5  # of a step. By then a recording is a replay, so the check sees what is timed.
 
 
@@ -49,18 +51,26 @@ class Case:
     torch: Side = None
     jax: Side = None
     cupy: Side = None
+    onednn: Side = None  # PyTorch again, with its products through oneDNN where it would call MKL
+    onnx: Side = None  # for OpenVINO and onnxruntime
+    llamacpp: Side = None
+    without: Sequence[str] = ()  # systems that have a side here, and are not to run it
     reference: Side = None  # gets float64 NumPy arrays; by default NumPy's side
     out: Shape | None = None
     flops: float = 0
     bytes: float = 0  # the least that must be read and written
+    readsOnly: bool = False  # next to none of the bytes are written
     dtype: str = "float32"
     group: str = "kernels"
     targets: Sequence[Target] = ()
-    ceiling: str | None = None  # which one this case measures: "copy", or a dtype
+    unlike: Sequence[str] = ()  # peers that do an easier job, and so may be much faster
     stateful: bool = False  # each call changes the next one's result
     tolerance: float = 1e-4  # a share of the largest expected value
     digest: Callable[[list[Array], Sequence[Array]], list[Array]] | None = None  # (results, inputs) to the reference's
     probe: Inputs | None = None  # inputs for the check, where those that are timed give a random result
+
+    def targetsOn(self, device: str) -> list[Target]:
+        return [target for target in self.targets if target.device == device]
 
 
 class Scale(NamedTuple):

@@ -6,6 +6,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, NullLocator
 
+from bench.case import GROUPS
 from bench.results import Report, Row
 from bench.tables import duration, figure
 
@@ -13,10 +14,11 @@ _COLOURS = {"target met": "#2a7ab9", "target missed": "#e07b39", "no target judg
 
 
 def draw(report: Report, path: Path) -> None:
-    """Draws the steps and the kernels that have a target; of a run without any, every row."""
-    compared = [row for row in report.rows if row.ratios and row.mode != "busy"]
-    rows = [row for row in compared if row.targets] or compared
-    groups = {name: found for name in ("steps", "kernels") if (found := [row for row in rows if row.group == name])}
+    """Draws the whole models that have a target; without any, the kernels that have one; or else every row."""
+    compared = [row for row in report.rowsOf(*GROUPS) if row.ratios]
+    judged = [row for row in compared if row.targets]
+    rows = [row for row in judged if row.group != "kernels"] or judged or compared
+    groups = {name: found for name in GROUPS if (found := [row for row in rows if row.group == name])}
     if not groups:
         raise ValueError("no row has a peer's time to draw")
 
@@ -24,7 +26,7 @@ def draw(report: Report, path: Path) -> None:
     heights = [len(group) + 1 for group in groups.values()]
     panels = chart.subplots(len(groups), squeeze=False, height_ratios=heights)[:, 0]
     for axes, (name, group) in zip(panels, groups.items(), strict=True):
-        best = [min((ratio, peer) for peer, ratio in row.ratios.items()) for row in group]
+        best = [row.best for row in group]
         ratios = [ratio for ratio, _ in best]
         colours = [_COLOURS[_verdict(row)] for row in group]
         axes.barh([row.title for row in group], [ratio - 1 for ratio in ratios], 0.7, left=1, color=colours)

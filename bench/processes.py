@@ -5,7 +5,7 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,8 @@ from bench.case import Scale
 
 _THREAD_COUNTS = ("GPUBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 _SLOW_NUMPY = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")  # they override what OpenBLAS detects
+# glibc then keeps freed memory, in huge pages, as our pool does. Else a peer's time is that of faults on fresh pages.
+_KEEP_MEMORY = f"glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold={1 << 32}:glibc.malloc.hugetlb=1"
 
 
 class WorkerError(Exception):
@@ -23,7 +25,12 @@ class WorkerError(Exception):
 def environment(device: str, threads: int) -> dict[str, str]:
     kept = {name: value for name, value in os.environ.items() if name not in (*_SLOW_NUMPY, "PYTHONDONTWRITEBYTECODE")}
     settings = {"GPUBLAS_DEVICE": device, "JAX_PLATFORMS": "cpu", "TORCHINDUCTOR_COMPILE_THREADS": "1"}
-    return kept | settings | dict.fromkeys(_THREAD_COUNTS, str(threads))
+    return kept | settings | {"GLIBC_TUNABLES": _KEEP_MEMORY} | dict.fromkeys(_THREAD_COUNTS, str(threads))
+
+
+def forMeasuringMemory(variables: Mapping[str, str]) -> dict[str, str]:
+    """With glibc's allocator as users have it."""
+    return {name: value for name, value in variables.items() if name != "GLIBC_TUNABLES"}
 
 
 class Worker:

@@ -11,7 +11,7 @@ from bench.processes import Worker, WorkerError, busyCore
 from bench.results import Measurement
 from bench.systems import OURS, SYSTEMS
 
-_TURN_SECONDS = {"kernels": 0.01, "steps": 0.05}
+_TURN_SECONDS = {"kernels": 0.01, "steps": 0.05, "inference": 0.05}
 _LEAST_ROUNDS = 3
 
 
@@ -45,7 +45,7 @@ class Runner(ExitStack):
         """Has each system build the case, and holds its result to the reference's."""
         measurement = Measurement(case)
         with TemporaryDirectory(prefix="gpublas-bench-") as folder, _noting(measurement, "reference"):
-            self._reference.call("expect", case.name, folder)
+            measurement.elements = self._reference.call("expect", case.name, folder)
             for system in self._systemsFor(case):
                 with _noting(measurement, system):
                     if megabytes := self._workers[system].call("prepare", case.name, folder):
@@ -58,9 +58,9 @@ class Runner(ExitStack):
             return measurement
         case, systems = measurement.case, self._systemsFor(measurement.case)
         measurement.quiet = self._alternate(measurement, systems)
-        if any(target.mode == "busy" and target.device == self._scale.device for target in case.targets):
+        if any(target.mode == "busy" for target in case.targetsOn(self._scale.device)):
             with busyCore():
-                measurement.busy = self._alternate(measurement, [name for name in systems if name != "gpublas.eager"])
+                measurement.busy = self._alternate(measurement, ["gpublas"])
         for system in systems:
             self._workers[system].call("release")
         return measurement
@@ -69,9 +69,9 @@ class Runner(ExitStack):
         return [system for system in self._workers if SYSTEMS[system].runs(case)]
 
     def _alternate(self, measurement: Measurement, systems: list[str]) -> dict[str, float]:
-        """Each system's median. Every round starts with another one."""
+        """Each system's median. Every round starts with another one, and ends with the ceilings."""
         case, scale = measurement.case, self._scale
-        judged = case.ceiling or any(target.device == scale.device for target in case.targets)
+        judged = case.targetsOn(scale.device)
         rounds = 1 if scale.tiny else _LEAST_ROUNDS if scale.quick else 7 if judged else 5
         patience = 0.75 if judged else 0.1  # once a system's single calls add up to these seconds, it may sit out
         duration = 0.001 if scale.tiny else _TURN_SECONDS[case.group]
@@ -83,6 +83,10 @@ class Runner(ExitStack):
                 if system not in measurement.errors and not enough:
                     with _noting(measurement, system):
                         samples[system].append(self._workers[system].call("measure", duration))
+            with _noting(measurement, "reference"):
+                rates = self._reference.call("ceilings", case.name, min(duration, _TURN_SECONDS["kernels"]))
+                for unit, rate in rates.items():
+                    measurement.ceilings[unit] = max(rate, measurement.ceilings.get(unit, 0))
         return {system: median(times) for system, times in samples.items() if system not in measurement.errors}
 
 

@@ -1,14 +1,19 @@
 """The systems that are timed: how each holds arrays, wraps a step and waits for its results."""
 
+import os
+import sys
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 
 import gpublas
+import layers
 from bench.case import CHECKED_CALL, Array, Case, Setup, Side, Step
-from bench.libraries import cupy, jax, jnp, torch
+from bench.libraries import cupy, gguf, jax, jnp, llama_cpp, onnxruntime, openvino, torch
+from gpublas._backends.cpu.cores import usableCores
 from gpublas._core.device import deviceOf
 
 Function = Callable[..., Any]
@@ -18,14 +23,16 @@ class System:
     """NumPy, and the base of the others."""
 
     sides: tuple[str, ...] = ("numpy",)  # the fields of a Case that it runs, in order of preference
-    onlySteps = False
+    skipsKernels = False
+    compiles = False
 
     def __init__(self, device: str) -> None:
         self.device = device
 
     @classmethod
     def runs(cls, case: Case) -> bool:
-        return cls._sideOf(case) is not None and (case.group == "steps" or not cls.onlySteps)
+        leftOut = cls in map(SYSTEMS.get, case.without) or (cls.skipsKernels and case.group == "kernels")
+        return cls._sideOf(case) is not None and not leftOut
 
     @classmethod
     def _sideOf(cls, case: Case) -> Side:
@@ -55,6 +62,15 @@ class System:
         """Wraps a whole step."""
         return function
 
+    def serve(self, net: Any) -> Function:
+        """One of our models, as a function for inference."""
+
+        def eagerly(data: Array) -> Array:
+            with layers.inference():
+                return net(data)
+
+        return eagerly
+
     def build(self, case: Case, inputs: list[Array]) -> Step:
         side, arrays = self._sideOf(case), [self.upload(host) for host in inputs]
         assert side is not None
@@ -66,7 +82,7 @@ class System:
 
     def results(self, case: Case, step: Step, inputs: list[Array]) -> list[Array]:
         """Runs a step that has just been built, and returns what must equal the reference's results."""
-        results = self._after(CHECKED_CALL if case.stateful or case.group == "steps" else 1, step)
+        results = self._after(CHECKED_CALL if case.stateful or case.group != "kernels" else 1, step)
         return case.digest(results, inputs) if case.digest else results
 
     def _after(self, calls: int, step: Step) -> list[Array]:
@@ -82,7 +98,7 @@ class Reference(System):
     sides = ("reference", "numpy")
 
     def upload(self, host: Array) -> Array:
-        return host.astype(np.float64 if host.dtype.kind == "f" else host.dtype)
+        return host.astype(np.float64 if host.dtype.kind == "f" or host.dtype == "bfloat16" else host.dtype)
 
     def results(self, case: Case, step: Step, inputs: list[Array]) -> list[Array]:
         return self._after(CHECKED_CALL if case.stateful else 1, step)
@@ -106,18 +122,19 @@ class Gpublas(System):
             gpublas.memPool.freeHeld()
 
     def build(self, case: Case, inputs: list[Array]) -> Step:
-        self._records = case.group == "steps"
+        self._records = case.group != "kernels"
         return super().build(case, inputs)
 
     def record(self, function: Function) -> Function:
-        return gpublas.record(function) if self._records else function
+        return gpublas.record(function, optimize=True) if self._records else function
+
+    def serve(self, net: Any) -> Function:
+        return layers.Predictor(net)
 
 
 class GpublasEager(Gpublas):
-    onlySteps = True
-
-    def record(self, function: Function) -> Function:
-        return function
+    skipsKernels = True
+    record, serve = System.record, System.serve
 
 
 class Torch(System):
@@ -133,10 +150,14 @@ class Torch(System):
         return f"{torch.__version__} (threads {torch.get_num_threads()})"
 
     def upload(self, host: Array) -> Array:
+        if host.dtype == "bfloat16":  # which PyTorch does not take from NumPy
+            return self.upload(host.astype(np.float32)).bfloat16()
         return torch.tensor(host, device=self.device)
 
     def download(self, result: Any) -> Array:
-        return np.asarray(result.detach().cpu() if torch.is_tensor(result) else result)
+        if torch.is_tensor(result):
+            result = (result.float() if result.dtype == torch.bfloat16 else result).detach().cpu()
+        return np.asarray(result)
 
     def wait(self, result: Any) -> None:
         if self.device == "cuda":
@@ -147,8 +168,16 @@ class Torch(System):
             torch.cuda.empty_cache()
 
 
+class TorchOnednn(Torch):
+    sides = ("onednn",)
+
+
 class TorchCompile(Torch):
-    onlySteps = True
+    skipsKernels = compiles = True
+
+    def __init__(self, device: str) -> None:
+        super().__init__(device)
+        import_module("torch._inductor.config").freezing = True  # type: ignore[attr-defined]  # packs for inference
 
     def compile(self, function: Function) -> Function:
         torch.compiler.reset()  # else shapes seen earlier count towards its limit of recompilations
@@ -157,7 +186,7 @@ class TorchCompile(Torch):
 
 
 class TorchGraph(Torch):
-    onlySteps = True
+    skipsKernels = True
 
     def record(self, function: Function) -> Function:
         return _CudaGraph(function)
@@ -242,16 +271,73 @@ class Cupy(System):
         cupy.get_default_memory_pool().free_all_blocks()
 
 
+class Engine(System):
+    """Runs ONNX models on NumPy's arrays."""
+
+    sides = ("onnx",)
+
+    def load(self, model: bytes, dtype: str) -> Function:
+        """A function from the model's one input to its outputs, which computes in `dtype`."""
+        raise NotImplementedError
+
+
+class OpenVino(Engine):
+    def __init__(self, device: str) -> None:
+        super().__init__(device)
+        sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # it then takes a stub that sends nothing
+
+    def describe(self) -> str:
+        return str(openvino.__version__).partition("-")[0]
+
+    def load(self, model: bytes, dtype: str) -> Function:
+        core, precision = openvino.Core(), {"float32": "f32", "bfloat16": "bf16"}[dtype]
+        settings = {"INFERENCE_PRECISION_HINT": precision, "INFERENCE_NUM_THREADS": usableCores()}
+        compiled = core.compile_model(core.read_model(model), "CPU", settings | {"PERFORMANCE_HINT": "LATENCY"})
+        request = compiled.create_infer_request()
+        return lambda data: request.infer([data], share_inputs=True, share_outputs=True)[0]
+
+
+class OnnxRuntime(Engine):
+    def __init__(self, device: str) -> None:
+        super().__init__(device)
+        os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+        onnxruntime.disable_telemetry_events()
+
+    def describe(self) -> str:
+        return str(onnxruntime.__version__)
+
+    def load(self, model: bytes, dtype: str) -> Function:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = usableCores()
+        session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+        name = session.get_inputs()[0].name
+        return lambda data: session.run(None, {name: data})
+
+
+class LlamaCpp(System):
+    sides = ("llamacpp",)
+
+    def describe(self) -> str:
+        return f"{llama_cpp.__version__} (llama-cpp-python, with GGUF {gguf.GGUF_VERSION})"
+
+
 SYSTEMS: dict[str, type[System]] = {
     "reference": Reference,
     "gpublas": Gpublas,
     "gpublas.eager": GpublasEager,
     "numpy": System,
     "torch": Torch,
+    "torch.onednn": TorchOnednn,
     "torch.compile": TorchCompile,
     "torch.graph": TorchGraph,
     "jax": Jax,
     "cupy": Cupy,
+    "openvino": OpenVino,
+    "onnxruntime": OnnxRuntime,
+    "llama.cpp": LlamaCpp,
 }
 OURS = ("gpublas", "gpublas.eager")
-PEERS = {"cpu": ("numpy", "torch", "torch.compile", "jax"), "cuda": ("torch", "torch.graph", "cupy")}
+PEERS = {
+    "cpu": ("numpy", "torch", "torch.onednn", "torch.compile", "jax", "openvino", "onnxruntime", "llama.cpp"),
+    "cuda": ("torch", "torch.graph", "cupy"),
+}

@@ -1,10 +1,13 @@
 """The speed that the project aims for. A target judges one row, from figures of the same run."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from bench.results import Row
+
+_BF16 = "avx512_bf16"
 
 
 class Target(NamedTuple):
@@ -26,18 +29,32 @@ def faster(device: str, factor: float, *peers: str, mode: str = "") -> Target:
     return Target(device, f"≥ {factor:g}× {peers[0] if len(peers) == 1 else 'best of ' + ', '.join(peers)}", met, mode)
 
 
-def ofCopy(device: str, share: float) -> Target:
-    return Target(device, f"≥ {share:.0%} of copy", lambda row: None if row.share is None else row.share >= share)
+def overBest(factor: float, *needed: str) -> Target:
+    """On the CPU, at least `factor` times the speed of every peer that ran. It is met only if the `needed` ones did."""
+    return Target("cpu", f"≥ {factor:g}× the best", lambda row: faster("cpu", factor, *needed, *row.ratios).met(row))
+
+
+def inBfloat16(target: Target) -> Target:
+    """A target that is judged only on a processor that multiplies in bfloat16."""
+    facts = Path("/proc/cpuinfo")
+    return target._replace(met=lambda row: target.met(row) if facts.exists() and _BF16 in facts.read_text() else None)
+
+
+def ofCeiling(device: str, share: float) -> Target:
+    def met(row: "Row") -> bool | None:
+        return None if row.share is None or row.isFaulty else row.share >= share
+
+    return Target(device, f"≥ {share:.0%} of the ceiling", met)
 
 
 def streaming(large: bool, onCpu: bool = False) -> list[Target]:
     """The targets of a memory-bound kernel, which hold for data that is too `large` for the caches."""
-    return [ofCopy("cuda", 0.85), *[ofCopy("cpu", 0.8)] * onCpu] if large else []
+    return [ofCeiling("cuda", 0.85), *[ofCeiling("cpu", 0.8)] * onCpu] if large else []
 
 
 def wholeStep(factor: float, *onGpu: Target) -> list[Target]:
     return [
-        faster("cpu", factor, "torch", "torch.compile", "jax"),
+        overBest(factor, "torch", "torch.compile", "jax"),
         faster("cpu", 1, "torch", mode="eager"),
         Target("cpu", "≤ 3× its quiet time", lambda row: row.slowdown is not None and row.slowdown <= 3, "busy"),
         *onGpu,

@@ -1,5 +1,7 @@
 """Whole models in PyTorch, on the host and with the weights of ours: fused projections, and its own attention."""
 
+import io
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -21,6 +23,14 @@ class Twin:
         whole = (whole.T if transposed else whole).contiguous().to(self.device, self.dtype)
         self.parameters.append(torch.nn.Parameter(whole))
         return self.parameters[-1]
+
+    def toOnnx(self, forward: Callable[[Tensor], Tensor], example: Any) -> bytes:
+        """One of this twin's functions, for inputs like the NumPy array `example`."""
+        module, file = torch.nn.Module(), io.BytesIO()
+        module.weights, module.forward = torch.nn.ParameterList(self.parameters), forward
+        with warnings.catch_warnings(action="ignore"):  # that it fixes the shapes, and that a slower exporter is newer
+            torch.onnx.export(module.eval(), (torch.from_numpy(example),), file, opset_version=20, dynamo=False)
+        return file.getvalue()
 
     def _linear(self, *layers: Any) -> Callable[[Tensor], Tensor]:
         W = self._parameter(*(layer.W for layer in layers), transposed=True)
@@ -46,7 +56,7 @@ class Twin:
             if cache is not None:
                 cache[0, :, :, -x.shape[1] :], cache[1, :, :, -x.shape[1] :] = k, v
                 k, v = cache
-            masks, groups = causal and x.shape[1] > 1, heads[0] != heads[1]
+            masks, groups = causal and bool(x.shape[1] > 1), heads[0] != heads[1]
             y = F.scaled_dot_product_attention(q, k, v, is_causal=masks, enable_gqa=groups)
             return output(y.transpose(1, 2).flatten(2))
 
@@ -117,17 +127,18 @@ class Twin:
         return forward, lambda x: F.linear(x, tokens)
 
     def _convolution(self, layers: Any) -> Any:
-        """Conv2D, BatchNorm as it starts, and perhaps a ReLU."""
+        """Conv2D, BatchNorm as it starts, and perhaps a ReLU. In eval mode the norm is folded into the filters."""
         ours, nn = layers["conv"], torch.nn
         conv = nn.Conv2d(ours.inmaps, ours.outmaps, ours.size, ours.stride, ours.pad, bias=False)
         conv.load_state_dict({"weight": torch.from_numpy(ours.W.get())})
         norm = nn.BatchNorm2d(ours.outmaps, layers["norm"].epsilon)
-        twin = nn.Sequential(conv, norm, *[nn.ReLU(inplace=True)] * (len(layers) > 2))
+        parts = [conv, norm] if ours.train else [nn.utils.fuse_conv_bn_eval(conv.eval(), norm.eval())]
+        twin = nn.Sequential(*parts, *[nn.ReLU(inplace=True)] * (len(layers) > 2))
         self.parameters += twin.to(self.device, memory_format=torch.channels_last).parameters()
         return twin
 
     def resnet(self, net: Any) -> Callable[[Tensor], Tensor]:
-        """In train mode, with the channels last."""
+        """With the channels last."""
         stem, output = self._convolution(net.trunk.stem), self._linear(net.head["output"])
         blocks = [
             (

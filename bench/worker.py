@@ -4,31 +4,44 @@ import gc
 import json
 import os
 import sys
-from itertools import repeat
+from functools import cached_property
 from pathlib import Path
-from time import perf_counter
 from typing import Any
 
 import numpy as np
 
 from bench.case import Scale, Step
 from bench.cases import allCases
+from bench.ceilings import Ceilings, CpuCeilings, GpuCeilings
 from bench.check import compare, outcome
 from bench.systems import SYSTEMS
+from bench.timing import secondsOf
+from gpublas._backends.cpu.cores import usableCores
 
 
 class Session:
     def start(self, system: str, scale: list[Any]) -> str:
-        self._system = SYSTEMS[system](Scale(*scale).device)
-        self._cases = {case.name: case for case in allCases(Scale(*scale))}
+        self._scale = Scale(*scale)
+        self._system = SYSTEMS[system](self._scale.device)
+        self._cases = {case.name: case for case in allCases(self._scale)}
         version = self._system.describe()
         gc.freeze()  # so that `release` need not walk a whole library
         return version
 
-    def expect(self, name: str, folder: str) -> None:
-        """Leaves the reference's results in `folder`."""
-        for index, result in enumerate(outcome(self._system, self._cases[name])[1]):
+    def expect(self, name: str, folder: str) -> int:
+        """Leaves the reference's results in `folder`. Returns the size of the largest input or result."""
+        case = self._cases[name]
+        results = outcome(self._system, case)[1]
+        for index, result in enumerate(results):
             np.save(Path(folder, f"{index:03}"), result)
+        return max(map(np.size, [*results, *case.inputs()]))
+
+    @cached_property
+    def _ceilings(self) -> Ceilings:
+        return CpuCeilings(self._scale, usableCores()) if self._scale.device == "cpu" else GpuCeilings(self._scale)
+
+    def ceilings(self, name: str, duration: float) -> dict[str, float]:
+        return self._ceilings.rates(self._cases[name], duration)
 
     def prepare(self, name: str, folder: str) -> float | None:
         """Builds and checks a case. Returns the megabytes that it used, if it measures them."""
@@ -45,21 +58,9 @@ class Session:
     def measure(self, duration: float) -> float:
         """Seconds a call, over about `duration`. Short calls first get their caches and threads back."""
         if self._seconds < 3 * duration:
-            self._time(duration / 2)
-        self._seconds = self._time(duration)
+            secondsOf(self._step, self._system.wait, duration / 2)
+        self._seconds = secondsOf(self._step, self._system.wait, duration)
         return self._seconds
-
-    def _time(self, duration: float) -> float:
-        """Calls come in growing batches, with one wait after each."""
-        run, calls, batch, start = self._step.run, 0, 1, perf_counter()
-        while True:
-            for _ in repeat(None, batch - 1):
-                run()
-            self._system.wait(run())
-            calls, elapsed = calls + batch, perf_counter() - start
-            if elapsed >= 0.8 * duration:
-                return elapsed / calls
-            batch = max(1, min(16 * calls, int(calls * (duration - elapsed) / elapsed)))
 
     def release(self) -> None:
         self._step = Step(lambda: None)

@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -11,16 +13,19 @@ from contextlib import closing
 import numpy as np
 import pytest
 
+from bench import one, page
 from bench.__main__ import main
 from bench.case import Case, Scale, normals
 from bench.cases import allCases
+from bench.ceilings import BYTES, OPERATIONS, CpuCeilings, GpuCeilings
 from bench.check import WrongResult, compare, outcome
 from bench.processes import Worker, WorkerError, environment
-from bench.results import Measurement, Report
+from bench.results import Measurement, Report, rowsFrom
 from bench.runner import Runner
 from bench.systems import Gpublas, GpublasEager, Reference
 from bench.tables import markdown
-from bench.targets import faster, ofCopy, wholeStep
+from bench.targets import faster, ofCeiling, overBest, wholeStep
+from gpublas import gpuarray
 from gpublas._backends.sources import declarations
 from gpublas._core import tape
 from gpublas._core.device import deviceOf
@@ -29,6 +34,14 @@ from tests.support import ROOT
 
 TINY = Scale(tiny=True)
 CASES = allCases(TINY)
+
+
+def stub(name, **fields):
+    return Case(name, normals(), gpublas=None, **fields)
+
+
+def reportOf(*measurements):
+    return Report({}, [row for measured in measurements for row in rowsFrom(measured, "cpu")])
 
 
 class Launches(tape.Watcher):
@@ -63,10 +76,19 @@ def test_case_matches_its_reference(case, device):
 
 
 @pytest.mark.parametrize("scale", [TINY, Scale(), Scale(quick=True), Scale("cuda")], ids=str)
-def test_names_are_distinct_and_ceilings_present(scale):
+def test_names_are_distinct(scale):
     cases = allCases(scale)
     assert len({case.name for case in cases}) == len(cases)
-    assert {case.ceiling for case in cases} == {None, "copy", "float32", "float64"}
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "bfloat16"])
+def test_ceilings_are_timed_for_the_work_that_a_case_counts(dtype, device):
+    ceilings = CpuCeilings(TINY, 2) if device == "cpu" else GpuCeilings(TINY)
+    rates = ceilings.rates(stub("both", flops=1, bytes=10**12, dtype=dtype), 1e-4)
+    assert list(rates) == [OPERATIONS, BYTES]
+    assert all(0 < rate < np.inf for rate in rates.values())
+    assert list(ceilings.rates(stub("sum", bytes=3, readsOnly=True), 1e-4)) == [BYTES]
+    assert not ceilings.rates(stub("neither"), 1e-4)
 
 
 @pytest.mark.parametrize(
@@ -89,33 +111,93 @@ def test_wrong_results_are_refused(got, expected):
 
 
 def test_rows_follow_from_times():
-    def case(name, **fields):
-        return Case(name, normals(), gpublas=None, **fields)
-
-    targets = [ofCopy("cpu", 0.8), faster("cpu", 2, "torch"), faster("cpu", 2, "torch", "jax"), ofCopy("cuda", 0.1)]
-    step = case("step", flops=1e9, group="steps", targets=wholeStep(4))
-    measurements = [
-        Measurement(case("copy", bytes=20e9, ceiling="copy"), {"gpublas": 2, "torch": 1}),
-        Measurement(case("gemm", flops=100e9, bytes=1e9, ceiling="float32"), {"gpublas": 1, "torch": 2}),
-        Measurement(case("add", bytes=10e9, targets=targets), {"gpublas": 1, "torch": 3}),
+    targets = [ofCeiling("cpu", 0.8), faster("cpu", 2, "torch"), faster("cpu", 2, "torch", "jax")]
+    step, ceilings = stub("step", flops=1e9, group="steps", targets=wholeStep(4)), {OPERATIONS: 100, BYTES: 20}
+    add = stub("add", bytes=10e9, targets=[*targets, ofCeiling("cuda", 0.1)])
+    report = reportOf(
+        Measurement(stub("gemm", flops=100e9, bytes=1e9), {"gpublas": 1, "torch": 2}, ceilings=ceilings),
+        Measurement(add, {"gpublas": 1, "torch": 3}, ceilings={BYTES: 20}),
         Measurement(step, {"gpublas": 1, "gpublas.eager": 2, "torch": 3}, {"gpublas": 4}),
-        Measurement(case("broken", targets=targets[1:2]), {"torch": 1}, errors={"gpublas": "WrongResult: NaN"}),
-    ]
-    report = Report.of({}, "cpu", measurements)
-    _, gemm, add, recorded, eager, busy, broken = report.rows
+        Measurement(stub("broken", targets=targets[1:2]), {"torch": 1}, errors={"gpublas": "WrongResult: NaN"}),
+    )
+    gemm, add, recorded, eager, busy, broken = report.rows
 
-    assert report.ceilings == {"copy": 20, "float32": 100}
     assert (gemm.rate, gemm.unit, gemm.share) == (100, "GFLOP/s", 1)
     assert (add.rate, add.unit, add.share, add.ratios) == (10, "GB/s", 0.5, {"torch": 3})
     assert list(add.targets.values()) == [False, True, None]
-    assert [list(row.targets.values()) for row in (recorded, eager, busy, broken)] == [
-        [False],
-        [True],
-        [False],
-        [False],
-    ]
+    verdicts = [list(row.targets.values()) for row in (recorded, eager, busy, broken)]
+    assert verdicts == [[False], [True], [False], [False]]
     assert busy.slowdown == 4
+    assert "ceilings: float32 100 GFLOP/s, memory 20.0 GB/s" in markdown(report)
     assert "broken, gpublas: WrongResult: NaN" in markdown(report)
+
+
+@pytest.mark.parametrize(("gigabytes", "verdict"), [(21, True), (23, None)])
+def test_a_share_above_110_percent_is_a_fault_and_meets_no_target(gigabytes, verdict):
+    case = stub("relu", bytes=gigabytes * 1e9, targets=[ofCeiling("cpu", 0.8)])
+    report = reportOf(Measurement(case, {"gpublas": 1}, ceilings={BYTES: 20}))
+    assert list(report.rows[0].targets.values()) == [verdict]
+    assert ("Faults of the benchmark, with a share above 110%:\n\n- relu: 115%" in markdown(report)) == (not verdict)
+
+
+@pytest.mark.parametrize(
+    ("peers", "verdict"),
+    [({"torch": 2, "jax": 3}, True), ({"torch": 3, "jax": 1.9}, False), ({"jax": 3}, None), ({"jax": 1}, False)],
+)
+def test_the_best_peer_is_the_fastest_that_ran(peers, verdict):
+    (row,) = reportOf(Measurement(stub("x", targets=[overBest(2, "torch")]), {"gpublas": 1, **peers})).rows
+    assert list(row.targets.values()) == [verdict]
+
+
+def test_a_large_kernel_that_loses_by_half_is_named():
+    times, case = {"gpublas": 3, "numpy": 1, "torch": 1.9, "jax": 2}, stub("sort", unlike=["numpy"])
+    report = reportOf(*(Measurement(case, times, elements=count) for count in (65535, 65536)))
+    assert [row.losesTo for row in report.rows] == [None, ["torch"]]
+    assert "1 of 1 kernels of 65,536 elements or more" in markdown(report)
+
+
+def test_publishing_rewrites_the_regions_and_nothing_else(tmp_path, monkeypatch, capsys):
+    def outside():
+        texts = ((tmp_path / name).read_text("utf-8") for name in page.PAGES)
+        return [re.sub(r"(?s)<!-- (\w+) -->.*?<!-- /\1 -->", r"\1", text) for text in texts]
+
+    (tmp_path / "docs").mkdir()
+    for name in page.PAGES:
+        shutil.copy(ROOT / name, tmp_path / name)
+    monkeypatch.setattr(page, "ROOT", tmp_path)
+    times, before = {"gpublas": 1, "gpublas.eager": 2, "torch": 3, "jax": 0.5}, outside()
+    kernel = stub("relu 9", bytes=1e9, targets=[ofCeiling("cpu", 0.8)])
+    report = reportOf(
+        Measurement(stub("gpt 7", group="steps", targets=wholeStep(4)), times, {"gpublas": 2}),
+        Measurement(kernel, {"gpublas": 1, "torch": 0.25}, ceilings={BYTES: 2}, elements=10**6),
+    )
+    report.setting = dict.fromkeys(["date", "commit", "hardware", "threads", "Python", "gpublas"], "?")
+    for sizes in ("tiny", "real"):
+        report.setting |= {"device": "cpu", "sizes": sizes}
+        report.save(tmp_path / f"{sizes}.json")
+    with pytest.raises(SystemExit):
+        main(["--from", str(tmp_path / "tiny.json"), "--publish"])
+    assert "only real sizes" in capsys.readouterr().err
+    assert main(["--from", str(tmp_path / "real.json"), "--publish"]) == 0
+
+    manual, readme = ((tmp_path / name).read_text("utf-8") for name in page.PAGES)
+    assert outside() == before
+    assert "| gpt 7 | 1.00 s |  | 3.00× | **0.50×** | ≥ 4× the best: **missed** | 1.50× | 2.00× |" in manual
+    assert "| relu 9 | 50% | 0.25× | ≥ 80% of the ceiling: **missed** |" in manual
+    assert "| relu 9 | 0.25× PyTorch |" in manual
+    assert "<!-- inference -->\n\nNot measured in this run." in manual
+    assert "| 1.00 s | 3.00× | 0.50× JAX |" in readme
+    assert (tmp_path / "docs/steps.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_one_system_is_checked_and_timed_in_this_process(capsys, monkeypatch):
+    arguments = ["mlp", "--tiny", "--seconds", "0.001"]
+    assert one.main([*arguments, "--profile"]) == 0
+    assert re.match(r"(?s)mlp 6-8-5-3 batch 4: .*gemm", capsys.readouterr().out)
+    monkeypatch.setattr(Gpublas, "upload", lambda self, host: gpuarray.to_gpu(host[::-1].copy()))
+    with pytest.raises(SystemExit):
+        one.main(arguments)
+    assert "from float64 NumPy's" in capsys.readouterr().err
 
 
 def test_workers_get_the_same_threads_and_no_openblas_override(monkeypatch):
@@ -145,7 +227,7 @@ def test_a_wrong_system_is_not_timed():
     with Runner(TINY, 1) as runner:
         runner.start([scale], [])
         call = runner._reference.call
-        runner._reference.call = lambda method, _, folder: call(method, relu.name, folder)
+        runner._reference.call = lambda method, _, *rest: call(method, relu.name, *rest)
         measurement = runner.time(runner.check(scale))
     assert not measurement.quiet
     assert measurement.errors["gpublas"].startswith("WrongResult")
@@ -166,7 +248,8 @@ def test_command_line(tmp_path, capsys):
 
     report = json.loads(saved.read_text())
     rows = {(row["name"].split()[0], row["mode"]): row for row in report["rows"]}
-    assert {name for name, _ in rows} == {"axpby", "mlp", "call", "copy", "gemm"}  # the last two for the ceilings
+    assert {name for name, _ in rows} == {"axpby", "mlp", "call"}
+    assert rows["axpby", ""]["share"] > 0
     assert {mode for name, mode in rows if name == "mlp"} == {"", "eager", "busy"}
     assert list(rows["axpby", ""]["ratios"]) == ["numpy"]
     assert report["setting"]["jax"] == "skipped (ImportError: not here)"
@@ -176,12 +259,20 @@ def test_command_line(tmp_path, capsys):
     assert main(["--from", str(saved)]) == 0
     assert capsys.readouterr().out == done.stdout
 
+    assert main(["axpby", "axpy", "--tiny", "--peers", "none", "--json", str(saved), "--resume"]) == 0
+    added = [row for row in json.loads(saved.read_text())["rows"] if row not in report["rows"]]
+    assert [row["name"] for row in added] == ["axpy 96"]
+    with pytest.raises(SystemExit):
+        main(["axpy", "--json", str(saved), "--resume"])
+    assert "differs from this run in its sizes" in capsys.readouterr().err
+
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         (["gemmm"], "no benchmark matches 'gemmm'"),
         (["--peers", "cupy"], "--peers: got cupy"),
+        (["--resume"], "--resume needs --json"),
         (["--jobs", "0"], "--jobs: got 0"),
         (["--json", "no/such/folder.json"], "cannot write"),
         (["--from", str(ROOT / "pyproject.toml")], "not a file that --json wrote"),

@@ -37,7 +37,7 @@ def axpby(n: int, large: bool) -> Case:
     )
 
 
-def vectors(n: int, large: bool, ceiling: bool) -> Iterator[Case]:
+def vectors(n: int, large: bool) -> Iterator[Case]:
     yield Case(
         f"copy {n}",
         normals((n,)),
@@ -47,7 +47,6 @@ def vectors(n: int, large: bool, ceiling: bool) -> Iterator[Case]:
         jax=lambda x: jnp.copy(x),
         out=(n,),
         bytes=8 * n,
-        ceiling="copy" if ceiling else None,
     )
     yield axpby(n, large)
     yield Case(
@@ -137,7 +136,7 @@ def along(name: str, operation: str, shape: Shape, axis: int, large: bool) -> Ca
 
 def cases(scale: Scale) -> Iterator[Case]:
     for n in scale.lengths:
-        yield from vectors(n, n == scale.large, ceiling=n == scale.lengths[-1])
+        yield from vectors(n, n == scale.large)
     for shape in scale.matrices:
         yield from (along("addVecToMat", "add", shape, axis, math.prod(shape) == scale.large) for axis in (0, 1))
     for shape in scale.squares:

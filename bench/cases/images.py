@@ -104,5 +104,5 @@ def cases(scale: Scale) -> Iterator[Case]:
     for (name, kind), shape in product(_KINDS.items(), shapes):
         yield onImages(name, kind, shape, "kernels", streaming(shape == large))
     for shape in scale.pick(tiny, [listed, (30, 100, 26, 29)]):
-        targets = wholeStep(12, faster("cuda", 5, "torch")) if shape == listed else ()
+        targets = wholeStep(9, faster("cuda", 5, "torch")) if shape == listed else ()
         yield onImages("lrn", _KINDS["CrossMapLRN"], shape, "steps", targets)

@@ -83,7 +83,7 @@ def vectors(n: int, large: bool) -> Iterator[Case]:
         bytes=13 * n,
         targets=targets,
     )
-    yield expression(f"mean {n}", _positive(n, 1), lambda _, x: x.mean(), bytes=4 * n, targets=targets)
+    yield expression(f"mean {n}", _positive(n, 1), lambda _, x: x.mean(), bytes=4 * n, readsOnly=True, targets=targets)
 
 
 def cases(scale: Scale) -> Iterator[Case]:

@@ -69,9 +69,27 @@ def _torch(system: System, data: Array, labels: Array, *parameters: Array, wrap:
 
 
 def torchStep(system: System, net: Any, data: Array, labels: Array) -> Step:
+    if system.compiles:
+        return _compiledStep(system, net, data, labels)
     optimizer = torch.optim.Adam(net.parameters(), _RATE, fused=True, capturable=system.device == "cuda")
-    errorOf = system.compile(lambda x, y: F.cross_entropy(net(x), y))
-    return torchTraining(system, errorOf, optimizer, data, labels)
+    return torchTraining(system, lambda x, y: F.cross_entropy(net(x), y), optimizer, data, labels)
+
+
+def _compiledStep(system: System, net: Any, data: Array, labels: Array) -> Step:
+    """Both passes and the update as one graph, which `backward` and an optimizer's object would break in three."""
+    values = {name: p.detach() for name, p in net.named_parameters()}
+    slots, t = [(p, torch.zeros_like(p), torch.zeros_like(p)) for p in values.values()], data.new_zeros(())
+
+    def errorOf(values: dict[str, Array], x: Array, y: Array) -> Array:
+        return F.cross_entropy(torch.func.functional_call(net, values, x), y)
+
+    def step(x: Array, y: Array) -> Array:
+        slopes, error = torch.func.grad_and_value(errorOf)(values, x, y)
+        for slot, new in zip(slots, _updated(t.add_(1), slots, list(slopes.values())), strict=True):
+            torch._foreach_copy_(slot, new)
+        return error
+
+    return Step(_fed(system.compile(step), data, labels))
 
 
 def torchTraining(system: System, errorOf: Callable[..., Array], optimizer: Any, data: Array, labels: Array) -> Step:
@@ -93,16 +111,30 @@ def _activations(parameters: Sequence[Array], x: Array, relu: Callable[[Array], 
     return [*found, found[-1] @ lastW + lastB]
 
 
-def _updated(t: Array, slots: Sequence[Array], slopes: Sequence[Array]) -> list[Array]:
-    return [adam(_RATE, t, p, -slope, m, v) for (p, m, v), slope in zip(slots, slopes, strict=True)]
+def _updated(
+    t: Array, slots: Sequence[Array], slopes: Sequence[Array], rate: float = _RATE, decay: float = 0
+) -> list[Array]:
+    """Each slot is a parameter and Adam's two moments."""
+    pairs = zip(slots, slopes, strict=True)
+    return [adam(rate, t, p * (1 - rate * decay) if decay else p, -slope, m, v) for (p, m, v), slope in pairs]
 
 
 def _jax(_: System, data: Array, labels: Array, *parameters: Array) -> Step:
+    def errorOf(values: Sequence[Array], x: Array, y: Array) -> Array:
+        return jaxCrossEntropy(_activations(values, x, jax.nn.relu)[-1], y)
+
+    return jaxTraining(errorOf, parameters, data, labels)
+
+
+def jaxTraining(
+    errorOf: Callable[..., Array], parameters: Sequence[Array], data: Array, labels: Array, *settings: float
+) -> Step:
+    """`settings` are AdamW's rate and decay."""
+
     def step(state: Array, x: Array, y: Array) -> Array:
         _, t, slots = state
-        errorOf = jax.value_and_grad(lambda values: jaxCrossEntropy(_activations(values, x, jax.nn.relu)[-1], y))
-        error, slopes = errorOf([slot[0] for slot in slots])
-        return error, t + 1, _updated(t, slots, slopes)
+        error, slopes = jax.value_and_grad(errorOf)([slot[0] for slot in slots], x, y)
+        return error, t + 1, _updated(t, slots, slopes, *settings)
 
     slots = [(p, jnp.zeros_like(p), jnp.zeros_like(p)) for p in parameters]
     run = _fed(carried(step, (jnp.float32(0), jnp.float32(1), slots)), data, labels)
@@ -163,9 +195,9 @@ def cases(scale: Scale) -> Iterator[Case]:
     if scale.tiny:
         yield mlp("mlp", (6, 8, 5, 3), 4, wholeStep(1))
         return
-    yield mlp("mlp-small", (64, 128, 10), 32, wholeStep(4, *LAUNCH_BOUND))
+    yield mlp("mlp-small", (64, 128, 10), 32, wholeStep(5, *LAUNCH_BOUND))
     yield mlp("mlp-small", (60, 140, 12), 30)
-    yield mlp("mlp", (784, 256, 256, 10), 64, wholeStep(2, *LAUNCH_BOUND))
+    yield mlp("mlp", (784, 256, 256, 10), 64, wholeStep(2.4, *LAUNCH_BOUND))
     yield mlp("mlp", (800, 250, 270, 12), 60)
-    yield mlp("mlp-wide", (1024, 1024, 1024, 10), 256, wholeStep(1.3))
+    yield mlp("mlp-wide", (1024, 1024, 1024, 10), 256, wholeStep(1.35))
     yield mlp("mlp-wide", (1000, 1050, 1000, 12), 250)

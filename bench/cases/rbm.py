@@ -139,6 +139,6 @@ def logPartition(visible: int, hidden: int) -> Case:
 def cases(scale: Scale) -> Iterator[Case]:
     tiny, listed = (7, 5, 4), (784, 500, 64)
     for sizes in scale.pick(tiny, [listed, (800, 480, 60)]):
-        yield learning(sizes, wholeStep(1.5, *LAUNCH_BOUND) if sizes == listed else ())
+        yield learning(sizes, wholeStep(1.7, *LAUNCH_BOUND) if sizes == listed else ())
     yield from map(freeEnergy, scale.pick(tiny, [(32, 32, 16), listed, (784, 500, 2048)]))
     yield from (logPartition(*sizes) for sizes in scale.pick((4, 6), [(8, 32), (16, 128)]))

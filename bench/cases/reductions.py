@@ -44,6 +44,7 @@ def alongAxis(name: str, shape: Shape, axis: int, large: bool) -> Case:
         torch=lambda x: getattr(torch, name)(x, axis),
         jax=lambda x: getattr(jnp, name)(x, axis),
         bytes=4 * math.prod(shape) + (8 if name.startswith("arg") else 4) * shape[1 - axis],
+        readsOnly=16 * shape[1 - axis] < math.prod(shape),
         tolerance=_LONG_SUMS if name == "sum" else 0,
         targets=streaming(large, onCpu=name == "sum"),
     )
@@ -59,6 +60,7 @@ def norm(order: int, n: int, large: bool) -> Case:
         jax=lambda x: jnp.linalg.norm(x, order),
         out=(),
         bytes=4 * n,
+        readsOnly=True,
         tolerance=_LONG_SUMS,
         targets=streaming(large),
     )
@@ -80,6 +82,7 @@ def cases(scale: Scale) -> Iterator[Case]:
             jax=lambda x, y: x @ y,
             out=(),
             bytes=8 * n,
+            readsOnly=True,
             tolerance=_LONG_SUMS,
             targets=streaming(n == scale.large),
         )

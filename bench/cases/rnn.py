@@ -141,9 +141,9 @@ def cases(scale: Scale) -> Iterator[Case]:
 
     cudnn = faster("cuda", 1, "torch")
     for name, mode, listed, factor, neighbour in (
-        ("lstm-small", "lstm", (50, 16, 32, 64), 2.5, (47, 18, 30, 72)),
-        ("lstm", "lstm", (64, 32, 128, 256), 1.15, (60, 30, 120, 250)),
-        ("gru", "gru", (64, 32, 128, 256), 2, (60, 30, 120, 250)),
+        ("lstm-small", "lstm", (50, 16, 32, 64), 3, (47, 18, 30, 72)),
+        ("lstm", "lstm", (64, 32, 128, 256), 1.2, (60, 30, 120, 250)),
+        ("gru", "gru", (64, 32, 128, 256), 3.5, (60, 30, 120, 250)),
     ):
         for sizes in scale.pick((4, 3, 5, 6), [listed, neighbour]):
             yield recurrent(name, Network(mode, *sizes), "steps", wholeStep(factor, cudnn) if sizes == listed else ())

@@ -11,6 +11,7 @@ from bench.targets import faster
 from gpublas import argsort, sort, topk, topkMask
 
 _TARGETS = [faster("cpu", 1, "torch")]
+_UNSTABLE = ["numpy"]  # its sort is, and carries no indices
 
 
 def sorts(shape: Shape) -> Iterator[Case]:
@@ -22,6 +23,7 @@ def sorts(shape: Shape) -> Iterator[Case]:
         numpy=np.sort,
         torch=lambda x: x.sort().values,
         jax=lambda x: jnp.sort(x),
+        unlike=_UNSTABLE,
         bytes=8 * size,
         tolerance=0,
         targets=_TARGETS,
@@ -53,6 +55,7 @@ def tops(shape: Shape, k: int) -> Iterator[Case]:
         numpy=lambda x: np.sort(np.partition(x, -k)[:, -k:])[:, ::-1],
         torch=lambda x: x.topk(k).values,
         jax=lambda x: jax.lax.top_k(x, k)[0],
+        unlike=_UNSTABLE,
         bytes=4 * size + 12 * k * shape[0],
         tolerance=0,
         targets=_TARGETS,

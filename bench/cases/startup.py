@@ -1,5 +1,6 @@
 """A new Python process, from its start until it has the first result."""
 
+import os
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -8,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from bench.case import Case, Scale, Setup, Step, normals
+from bench.processes import forMeasuringMemory
 from bench.systems import System
 from bench.targets import Target
 
@@ -24,7 +26,7 @@ def _script(source: str) -> Setup:
         printed: list[float] = []
 
         def run() -> None:
-            printed[:] = map(float, subprocess.run(command, check=True, capture_output=True).stdout.split())
+            printed[:] = map(float, subprocess.check_output(command, env=forMeasuringMemory(os.environ)).split())
 
         return Step(run, lambda: printed[0], lambda: printed[1] / 1024)
 

@@ -54,5 +54,6 @@ def cases(scale: Scale) -> Iterator[Case]:
             torch=lambda x, y: torch.dist(x, y, 1),
             jax=lambda x, y: abs(x - y).sum(),
             bytes=8 * n,
+            readsOnly=True,
             targets=streaming(n == scale.large),
         )

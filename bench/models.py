@@ -1,0 +1,65 @@
+"""What the benchmarks of whole models share. Their weights are random.
+
+The reference is the same model in float64 on the CPU backend, so the independent check is that the peers meet it too.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import gpublas
+from bench.case import Array, Case, Inputs, Setup, Step, normal
+from bench.systems import System
+from gpublas import gpuarray
+from layers.models._heads import ImageModel
+from layers.models._resnet import ResNetTrunk, pooledClassifier
+
+Make = Callable[[], Any]
+Run = Callable[..., Step]  # from a system, our model and the inputs
+
+RESNET_18 = (64, 128, 256, 512)
+
+
+def _made(make: Make) -> Any:
+    """The same weights in every process, of the size that published models start with."""
+    net = make()
+    for seed, (name, var) in enumerate(net.vars.items()):
+        if name.endswith((".W", ".b")):
+            var.data = gpuarray.to_gpu(0.02 * normal(var.data.shape, seed))
+    return net
+
+
+def modelCase(name: str, inputs: Inputs, make: Make, ours: Run, peers: dict[str, Run], **fields: Any) -> Case:
+    """`peers` has the other sides, by their fields' names. Each gets our model in float32, to take its weights."""
+    dtype = fields.get("dtype", "float32")
+
+    def reference(system: System, *arrays: Array) -> Step:
+        net = _made(make).to("cpu").calcMode("float64")
+        return ours(system, net, *(gpuarray.to_gpu(array, device="cpu") for array in arrays))
+
+    def inOurs(system: System, *arrays: Array) -> Step:
+        return ours(system, _made(make).calcMode(dtype), *arrays)
+
+    def inPeer(run: Run) -> Setup:
+        def build(system: System, *arrays: Array) -> Step:
+            gpublas.setDevice("cpu")  # this is the peer's process, and a GPU is for it alone
+            return run(system, _made(make), *arrays)
+
+        return Setup(build)
+
+    fields |= {side: inPeer(run) for side, run in peers.items()}
+    return Case(name, inputs, gpublas=Setup(inOurs), reference=Setup(reference), **fields)
+
+
+def resnet(maps: Sequence[int], classes: int) -> ImageModel:
+    """Two blocks for each entry of `maps`, as in ResNet-18."""
+    stages = [(2, count, 2 if index else 1) for index, count in enumerate(maps)]
+    return ImageModel(ResNetTrunk(3, maps[0], stages, bottleneck=False), pooledClassifier(maps[-1], classes))
+
+
+def resnetProducts(maps: Sequence[int], side: int) -> tuple[int, int]:
+    """The multiply-adds of direct convolutions for one image: those of the stem, and those of the blocks."""
+    sides = [-(-side // 2**halvings) for halvings in range(1, len(maps) + 2)]
+    blocks = 4 * 9 * (maps[0] * sides[1]) ** 2
+    for before, count, extent in zip(maps, maps[1:], sides[2:], strict=False):
+        blocks += (10 * before + 3 * 9 * count) * count * extent**2
+    return 3 * 49 * maps[0] * sides[0] ** 2, blocks
