@@ -73,7 +73,7 @@ def _ours(build: Callable[..., Ours], system: System, grad: Array, x: Array, *pa
         forward(x)
         layer.backward(grad)
 
-    return Step(system.record(step), lambda: [layer.data, layer.grad, *parameterGrads()])
+    return Step(system.recordAll(step), lambda: [layer.data, layer.grad, *parameterGrads()])
 
 
 def _torch(build: Callable[..., Theirs], system: System, grad: Array, x: Array, *parameters: Array) -> Step:

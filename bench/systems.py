@@ -62,6 +62,10 @@ class System:
         """Wraps a whole step."""
         return function
 
+    def recordAll(self, function: Function) -> Function:
+        """Wraps a step of ours whose results are read from its layers afterwards, so that none may be dropped."""
+        return function
+
     def serve(self, net: Any) -> Function:
         """One of our models, as a function for inference."""
 
@@ -128,13 +132,16 @@ class Gpublas(System):
     def record(self, function: Function) -> Function:
         return gpublas.record(function, optimize=True) if self._records else function
 
+    def recordAll(self, function: Function) -> Function:
+        return gpublas.record(function) if self._records else function
+
     def serve(self, net: Any) -> Function:
         return layers.Predictor(net)
 
 
 class GpublasEager(Gpublas):
     skipsKernels = True
-    record, serve = System.record, System.serve
+    record, recordAll, serve = System.record, System.recordAll, System.serve
 
 
 class Torch(System):
