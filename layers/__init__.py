@@ -21,6 +21,7 @@ from layers._costs.loss import Loss
 from layers._costs.pointwise import BCE, MSE, Abs, Hinge, SmoothL1
 from layers._gradcheck import gradCheck
 from layers._lora import addLoRA, loadLoRA, mergeLoRA, saveLoRA
+from layers._modelfile import loadModel, saveModel
 from layers._modules.activation import Activation, ActivationKind, PRelu
 from layers._modules.arithmetic import Add, MatMul, Mul
 from layers._modules.attention import Attention
@@ -167,10 +168,12 @@ __all__ = [
     "inference",
     "loadCheckpoint",
     "loadLoRA",
+    "loadModel",
     "mergeLoRA",
     "predict",
     "saveCheckpoint",
     "saveLoRA",
+    "saveModel",
     "stepSchedule",
     "stopGradient",
     "warmUpSchedule",

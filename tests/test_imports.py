@@ -23,6 +23,9 @@ ORDER = ["_errors", "_files", "_interrupts", "_backends", "_core", "_ops"]
 # `x + y` calls `add`, which makes an array, so the class has to find its operations after it is defined.
 OPERATORS = "arrayOperations"
 
+# The models are written on `layers`, and `layers.loadModel` builds them, so it looks them up when it is called.
+LATE_IMPORTS = {"layers._modelfile.classes": {"layers", "layers.models", "layers.models._parts"}}
+
 
 @functools.cache
 def sources():
@@ -104,6 +107,9 @@ def cycleIn(graph):
 def test_there_is_no_cycle():
     graph = dependencies(sources())
     assert sum(map(len, graph.values())) > 500
+    for module, late in LATE_IMPORTS.items():
+        assert late <= graph[module]
+        graph[module] -= late
     assert cycleIn(graph) is None
 
     held = json.loads(

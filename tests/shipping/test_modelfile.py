@@ -1,0 +1,418 @@
+"""`saveModel` and `loadModel`: what comes back, and what is refused."""
+
+import dataclasses
+import enum
+import json
+import sys
+
+import numpy as np
+import pytest
+from safetensors import safe_open
+from safetensors.numpy import load_file, save_file
+
+import gpublas
+import layers
+from gpublas import gpuarray, random
+from layers import (
+    RBM,
+    RNN,
+    Activation,
+    Add,
+    BatchNorm,
+    Buffer,
+    Composite,
+    Dropout,
+    Embedder,
+    Graph,
+    GroupLinear,
+    LayerNorm,
+    Linear,
+    Module,
+    ModuleError,
+    PRelu,
+    Sequential,
+    Split,
+    TransformerBlock,
+    Variable,
+    loadModel,
+    saveModel,
+)
+from layers._modelfile import classes
+from layers.models import GPT
+from tests.layers.case import allCases, nested
+from tests.layers.custom import Pair, Product
+from tests.shipping.networks import NETWORKS, RESNET
+from tests.support import assertSame, sample
+
+CASES = allCases()
+X = sample((5, 3))
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.safetensors"
+
+
+def usersIn(net):
+    kinds = {type(layer) for layer in net._walk() if not classes.isBuiltIn(type(layer))}
+    return [*kinds, *(layer.cond for layer in net._walk() if isinstance(layer, layers.WhileLoop))]
+
+
+def again(net, path, *allowed):
+    saveModel(path, net)
+    loaded = loadModel(path, [*usersIn(net), *allowed])
+    assert type(loaded) is type(net) and repr(loaded) == repr(net) and list(loaded.vars) == list(net.vars)
+    for name, var in net.vars.items():
+        assertSame(loaded.getVar(name).data, var.data)
+    return loaded
+
+
+def rewrite(path, change):
+    """Edits the description as a user might, who drops the checksums."""
+    with safe_open(path, "np") as file:
+        metadata = file.metadata()
+    del metadata["gpublas.checksums"]
+    description = json.loads(metadata["gpublas.model"])
+    change(description["parts"])
+    save_file(load_file(path), path, metadata | {"gpublas.model": json.dumps(description)})
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def test_every_layer_comes_back_with_both_passes(device, case, path):
+    layer, grad = case.start()
+    loaded = again(layer, path)
+    data = nested(gpuarray.to_gpu, case.input)
+    results = []
+    for net in (layer, loaded):
+        random.seed(1)
+        output, back = net(data, **case.deviceOptions()), net.backward(grad)
+        results.append([output, back, [var.grad for var in net.vars.values()]])
+    nested(lambda a, b: a is b is None or assertSame(a, b), *results)
+
+
+def test_the_table_has_every_built_in_layer_and_a_subclass_would_save_none_of_its_bookkeeping():
+    seen = set()
+    for case in CASES:
+        for layer in case.start()[0]._walk():
+            if classes.isBuiltIn(kind := type(layer)):
+                seen.add(kind)
+                private = {name for name in layer.__getstate__() if name.startswith("_")}
+                assert private <= classes.bookkeepingOf(classes.foundationOf(kind)), kind
+    public = {kind for kind in vars(layers).values() if isinstance(kind, type) and issubclass(kind, Module)}
+    assert public - seen == {Module, Composite}
+
+
+@pytest.mark.parametrize("network", NETWORKS, ids=lambda network: network.name)
+def test_every_model_comes_back(device, network, path):
+    net = network.build(path.parent).evalMode()
+    loaded = again(net, path)
+    assertSame(network.run(loaded), network.run(net))
+    assert getattr(loaded, "labels", None) == getattr(net, "labels", None)
+
+
+def test_resnet_comes_back(path):
+    net = RESNET.build(None).evalMode()
+    assertSame(RESNET.run(again(net, path)), RESNET.run(net))
+
+
+def test_every_class_of_the_models_may_be_named(tmp_path):
+    nets = [network.build(tmp_path) for network in NETWORKS]
+    assert [kind for net in nets for kind in usersIn(net)] == []
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float64"])
+def test_dtypes_modes_and_training_settings_come_back(device, dtype, path):
+    net = Sequential([Linear(3, 4, name="in"), BatchNorm(4), Dropout(0.5), RBM(4, 2), PRelu(2)]).calcMode(dtype)
+    net[1].freeze()
+    net[2].evalMode().p = 0.25
+    net[3].particles = gpuarray.ones((6, 2), dtype)
+    W = net.getVar("in.W")
+    W.gradReq, W.lrMult, W.wdMult = "add", 0.5, 0
+    loaded = again(net, path)
+    assert [(x.train, x.calctype) for x in loaded] == [(x.train, x.calctype) for x in net]
+    described = [[(v.gradReq, v.lrMult, v.wdMult, v.isFrozen, type(v)) for v in x.vars.values()] for x in (net, loaded)]
+    assert described[0] == described[1] and loaded[2].p == 0.25
+    assertSame(loaded[3].particles, net[3].particles)
+    assert loaded.unfreeze().getVar("1.scale").isTrained
+    x = gpuarray.to_gpu(X).astype(dtype)
+    assertSame(loaded.freeze()(x), net(x))
+
+
+def test_shared_layers_and_variables_stay_shared_and_load_reads_the_file(device, path):
+    def build():
+        twice = Linear(3, 3)
+        net = Sequential([twice, Activation("tanh"), twice, Linear(3, 3)])
+        net.setVar("3.W", twice.getVar("W"))
+        return net
+
+    net = build()
+    loaded = again(net, path)
+    assert loaded[0] is loaded[2] and loaded.getVar("3.W") is loaded.getVar("0.W")
+    assert sorted(load_file(path)) == ["0.W", "0.b", "3.b"]
+    assertSame(build().load(path)(gpuarray.to_gpu(X)), net(gpuarray.to_gpu(X)))
+
+
+def test_replaced_children_keep_their_keys_and_a_graph_its_nodes(device, path):
+    start = Split(1, (1, 2), name="cut").node()
+    left, right = Linear(1, 2, name="left").node((start, 0)), Linear(2, 2).node((start, -1))
+    net = Graph(start, [Add().node(left, right), (start, 1)])
+    net["left"] = Sequential([Linear(1, 2), Activation("relu")], name="other")
+    block = TransformerBlock(4, 2)
+    block.attention.causal, block.up = True, Linear(4, 16, useBias=False)
+    loaded = again(net, path)
+    assert loaded["left"].name == "other" and loaded.inputs.module is loaded["cut"]
+    nested(assertSame, loaded(gpuarray.to_gpu(X)), net(gpuarray.to_gpu(X)))
+    x = gpuarray.to_gpu(sample((2, 3, 4)))
+    assertSame(again(block, path)(x), block(x))
+
+
+def test_a_layer_that_awaits_its_size_and_a_sparse_table_come_back(device, path):
+    loaded = again(Sequential([Embedder(9, 4, sparse=True, padIndex=2), Linear(None, 2)]), path)
+    assert loaded(gpuarray.to_gpu(np.array([1, 2]))).shape == (2, 2)
+    assert loaded[0].padIndex == 2 and loaded[0].getVar("W")._usedRows
+
+
+class Side(enum.Enum):
+    left = 1
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Config:
+    size: int
+    side: Side
+
+
+class Mine(Composite):
+    made = 0
+
+    def __init__(self, size):
+        super().__init__()
+        Mine.made += 1
+        self.parts, self._teacher = {"a": [Linear(size, size)], 2: Product(size)}, Linear(size, size).freeze()
+        self.gain, self.count = Variable(gpuarray.ones(size)), Buffer(gpuarray.zeros(2, "int64"))
+        self.mask, self.squash, self.noise = gpuarray.to_gpu(sample(size)), gpublas.tanh, random.Generator(3)
+        self.plain = [Config(size, Side.left), (1, "a", None), {1.5}, -np.inf, np.float32(0.1), np.dtype("int8")]
+        self.table, self.sameMask = np.arange(3.0), self.mask
+
+    def forward(self, x):
+        y = self.parts[2](self.parts["a"][0](x)) * self.gain * self.mask
+        return self.squash(y + self._teacher(x)) + self.noise.normal(0, 1, x.shape)
+
+
+class Scaled(Linear):
+    def __init__(self, factor):
+        super().__init__(3, 3)
+        self._factor, self.padIndex, self.shift = factor, "mine", Variable(gpuarray.ones(3))
+
+    def updateData(self, data):
+        super().updateData(data)
+        self.data = self.data * self._factor + self.shift
+
+
+class Stack(Sequential):
+    def __init__(self):
+        super().__init__([Scaled(2), Pair(Linear(3, 3), Product())])
+        self.last = Mine(3)
+
+
+def test_users_classes_come_back_without_their_constructors(device, path):
+    net, x = Stack(), gpuarray.to_gpu(X)
+    net(x)
+    made = Mine.made
+    loaded = again(net, path, gpublas.tanh, Config, Side)
+    assert Mine.made == made and loaded.last is loaded["last"]
+    mine = loaded.last
+    assert mine.plain == net.last.plain and list(map(type, mine.plain)) == list(map(type, net.last.plain))
+    assert mine.mask is mine.sameMask and type(mine.table) is np.ndarray and mine.table.tolist() == [0, 1, 2]
+    assertSame(loaded(x), net(x))  # the Generator goes on from where it was
+    assertSame(loaded.backward(x), net.backward(x))
+    assertSame(Stack().load(path).getVar("0.W").data, net[0].W)
+
+
+class WithKernel(Product):
+    def __init__(self):
+        super().__init__()
+        self.kernel = object()
+
+    def __getstate__(self):
+        return {name: value for name, value in super().__getstate__().items() if name != "kernel"}
+
+    def __setstate__(self, state):
+        super().__setstate__(state | {"kernel": "made again"})
+
+
+def test_getstate_and_setstate_are_followed(path):
+    assert again(WithKernel(), path).kernel == "made again"
+
+
+def cyclic(net):
+    net[0]._parent = net
+
+
+def endless(net):
+    net.items = []
+    net.items.append(net.items)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda net: setattr(net[0], "log", sys.stderr), r"model\.0\.log is a \w+, which a model file cannot hold"),
+        (lambda net: setattr(net[0], "method", net[0].save), "method is a method"),
+        (lambda net: setattr(net[0], "rows", net[0].W[:2]), r"0\.rows shares its memory with model\.0\.W"),
+        (lambda net: setattr(net, "both", [lambda: 1, lambda: 2]), "second class or function called '<lambda>'"),
+        (lambda net: setattr(net, "words", np.array(["a"])), "words is a NumPy array of <U1"),
+        (cyclic, r"0\._parent refers to a layer that holds it"),
+        (endless, "contains itself"),
+    ],
+)
+def test_what_a_file_cannot_hold_is_named_and_the_old_file_stays(spoil, message, path):
+    path.write_text("old")
+    spoil(net := Sequential([Product()]))
+    with pytest.raises(ModuleError, match=message):
+        saveModel(path, net)
+    assert path.read_text() == "old" and list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("depth", [120, 400])
+def test_a_model_that_could_not_be_loaded_is_not_saved(depth, path):
+    net = Activation("relu")
+    for _ in range(depth):
+        net = Sequential([net])
+    with pytest.raises(ModuleError, match="more than 100 deep|nests too deeply"):
+        saveModel(path, net)
+
+
+def test_only_listed_classes_are_built(path):
+    saveModel(path, Sequential([Product()]))
+    with pytest.raises(ModuleError, match="uses 'Product', which is not built in; list it in classes="):
+        loadModel(path)
+    with pytest.raises(ModuleError, match="Product in classes= is no Module"):
+        loadModel(path, [type("Product", (), {})])
+    with pytest.raises(ModuleError, match="two classes or functions called 'Product'"):
+        loadModel(path, [Product, type("Product", (), {})])
+    for wrong in (Product, "Product", ["Product"]):
+        with pytest.raises(ModuleError, match="needs a (list of classes|class or a function)"):
+            loadModel(path, wrong)
+
+
+def test_a_users_class_may_have_the_name_of_one_of_ours(path):
+    mine = type("Linear", (Product,), {})
+    loaded = again(Sequential([mine(), Linear(3, 2)]), path)
+    assert list(map(type, loaded)) == [mine, Linear]
+
+
+@pytest.mark.parametrize("key", ["layer", "userLayer"])
+@pytest.mark.parametrize("name", ["planted.Trap", "planted", "Trainer", "saveModel"])
+def test_nothing_that_a_file_names_is_imported(key, name, path, monkeypatch):
+    (path.parent / "planted.py").write_text("class Trap: pass")
+    monkeypatch.syspath_prepend(path.parent)
+    saveModel(path, Activation("relu"))
+    rewrite(path, lambda parts: (parts[-1].pop("layer"), parts[-1].update({key: name})))
+    with pytest.raises(ModuleError, match="no layer of this release|not built in"):
+        loadModel(path)
+    assert "planted" not in sys.modules
+
+
+def test_other_files_are_told_apart(path):
+    Linear(3, 2).save(path)
+    with pytest.raises(ModuleError, match="holds weights but no model"):
+        loadModel(path)
+    save_file({}, path, {"gpublas.model": '{"version": 2}'})
+    with pytest.raises(ModuleError, match="model version 2.*upgrade gpublas"):
+        loadModel(path)
+    save_file({}, path, {"gpublas.model": "[" * 100_000})
+    with pytest.raises(ModuleError, match="is damaged"):
+        loadModel(path)
+
+
+def test_any_changed_byte_is_refused_or_changes_nothing(path):
+    saveModel(path, net := Sequential([Linear(3, 2), Activation("leakyRelu", slope=0.5)]))
+    whole, x = path.read_bytes(), gpuarray.to_gpu(X)
+    refused = 0
+    for place in range(len(whole)):
+        path.write_bytes(whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :])
+        try:
+            assertSame(loadModel(path)(x), net(x))
+        except ModuleError:
+            refused += 1
+    assert refused > 0.9 * len(whole)
+
+
+def placesIn(value):
+    for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+        yield value, key
+        if isinstance(item, dict | list):
+            yield from placesIn(item)
+
+
+def test_any_edit_of_a_description_gives_a_module_or_a_module_error(path):
+    start = Linear(3, 4).node()
+    original = path.with_name("original")
+    saveModel(original, Graph(start, Sequential([BatchNorm(4), GPT(5, 4, 1, 1, 2).trunk.blocks[0]]).node(start)))
+    wrongs = [None, -1, 10**12, "", [], {}, {"part": 0}, [[]], 1e400, ...]
+    counts = []
+    rewrite(path.write_bytes(original.read_bytes()) and path, lambda parts: counts.append(len(list(placesIn(parts)))))
+    refused = 0
+    for index in range(counts[0]):
+
+        def change(parts, index=index):
+            holder, key = list(placesIn(parts))[index]
+            if (wrong := wrongs[index % len(wrongs)]) is ...:
+                del holder[key]
+            else:
+                holder[key] = wrong
+
+        path.write_bytes(original.read_bytes())
+        rewrite(path, change)
+        try:
+            assert isinstance(loadModel(path), Module)
+        except ModuleError as error:
+            assert str(path) in str(error)
+            refused += 1
+    assert refused > counts[0] / 2
+
+
+@pytest.mark.parametrize(
+    ("build", "setting"),
+    [
+        (lambda: Linear(3, 2), "insize"),
+        (lambda: Embedder(3, 2), "vocabsize"),
+        (lambda: LayerNorm(3), "size"),
+        (lambda: layers.RMSNorm(3), "size"),
+        (lambda: PRelu(3), "size"),
+        (lambda: RNN(3, 2), "layers"),
+        (lambda: RBM(3, 2), "hsize"),
+        (lambda: GroupLinear(3, 2, 2, useW=False), "groups"),
+        (lambda: layers.Conv2D(3, 2, 1), "outmaps"),
+    ],
+)
+def test_a_size_that_the_tensors_do_not_have_is_refused_before_it_takes_memory(build, setting, path):
+    saveModel(path, build())
+    rewrite(path, lambda parts: parts[-1]["settings"].update({setting: 10**8}))
+    with pytest.raises(ModuleError, match="need weights of shape .*, which the file does not have"):
+        loadModel(path)
+
+
+@pytest.mark.parametrize(
+    ("width", "count", "message"), [(2, 90, "too many places"), (1, 5000, "100 deep"), (0, 300_000, "limit is 200,000")]
+)
+def test_a_description_that_is_too_deep_or_too_large_is_refused_before_anything_is_built(width, count, message, path):
+    def stack(parts):
+        parts += [{"children": {str(k): {"part": index} for k in range(width)}} for index in range(count)]
+
+    saveModel(path, Sequential())
+    rewrite(path, stack)
+    with pytest.raises(ModuleError, match=message):
+        loadModel(path)
+
+
+def test_a_part_cannot_hold_itself_nor_a_tensor_serve_twice(path):
+    saveModel(path, Sequential([Linear(2, 2)]))
+    rewrite(path, lambda parts: parts[-1]["children"].update(again={"part": len(parts) - 1}))
+    with pytest.raises(ModuleError, match="is no value"):
+        loadModel(path)
+    saveModel(path, Linear(2, 2))
+    rewrite(path, lambda parts: parts[1].update(variable="W"))
+    with pytest.raises(ModuleError, match="used twice"):
+        loadModel(path)
