@@ -19,6 +19,7 @@ from layers._costs.crossentropy import CrossEntropy, KLDivergence
 from layers._costs.ctc import CTC
 from layers._costs.loss import Loss
 from layers._costs.pointwise import BCE, MSE, Abs, Hinge, SmoothL1
+from layers._export import exportONNX
 from layers._gradcheck import gradCheck
 from layers._lora import addLoRA, loadLoRA, mergeLoRA, saveLoRA
 from layers._modelfile import loadModel, saveModel
@@ -164,6 +165,7 @@ __all__ = [
     "WhileLoop",
     "addLoRA",
     "cosineSchedule",
+    "exportONNX",
     "gradCheck",
     "inference",
     "loadCheckpoint",

@@ -29,7 +29,7 @@ class _Verdict(Enum):
 def datasetFor(owner: str, module: Module, data: Any, axis: Any, options: dict[str, Any]) -> Dataset:
     """Data with its samples along `axis`, or if that is None along the axes that are found."""
     arrays = inputsOf(owner, module, data)
-    found = _sampleAxes(module, arrays, options) if axis is None else axis
+    found = sampleAxes(module, arrays, options) if axis is None else axis
     dataset = Dataset(owner, module, arrays, 0 if found is None else found)
     dataset.addOptions(options)
     if found is None:
@@ -40,7 +40,7 @@ def datasetFor(owner: str, module: Module, data: Any, axis: Any, options: dict[s
     return dataset
 
 
-def _sampleAxes(module: Module, arrays: Any, options: dict[str, Any]) -> Any:
+def sampleAxes(module: Module, arrays: Any, options: dict[str, Any]) -> Any:
     """An axis for each array; or None if axis 0 is a layer's time, and no other choice puts that right."""
     if not layersWithTime(module):
         return 0
