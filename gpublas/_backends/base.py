@@ -147,6 +147,7 @@ class Gemm(NamedTuple):
     strideB: int
     strideC: int
     tf32: bool  # float32 products may use TF32
+    packedB: bool = False  # B is what `preparePacking` made of it
 
 
 GEMM_FIELDS = (BLENDED_RESULT, *inputs("a", "b", "bias"), *ALPHA_AND_BETA)
@@ -361,6 +362,14 @@ class Backend(ABC):
     @abstractmethod
     def prepareGemm(self, gemm: Gemm) -> Command:
         """A strided-batched product, whose head is `GEMM_HEAD`."""
+
+    def packs(self, gemm: Gemm) -> bool:
+        """Whether this product would gain if its B, which never changes, were packed beforehand."""
+        return False
+
+    def preparePacking(self, gemm: Gemm) -> tuple[Command, int]:
+        """A command with `GEMM_HEAD` that packs `b` into `out`, and the elements of `out`. They serve any m."""
+        raise DeviceError(f"{self.name} packs no weights")
 
     @abstractmethod
     def prepareTrsm(self, trsm: Trsm) -> Command:

@@ -12,15 +12,15 @@ from gpublas._core.layout import layoutOf
 class Constant:
     """The owner of memory whose views are all read-only. What has been derived from it lives as long as it does."""
 
-    __slots__ = ("address", "block", "derived", "serial")
+    __slots__ = ("address", "block", "derived", "nbytes", "serial")
 
-    def __init__(self, block: Any) -> None:
-        self.block, self.address, self.serial = block, block.address, block.serial
+    def __init__(self, block: Any, nbytes: int) -> None:
+        self.block, self.address, self.serial, self.nbytes = block, block.address, block.serial, nbytes
         self.derived: dict[Hashable, GPUArray] = {}
 
 
 def constant(array: GPUArray) -> GPUArray:
-    """A contiguous copy that cannot be written, so that an optimised recording may pack it once for all its replays."""
+    """A contiguous copy that cannot be written, so that products and convolutions may pack it once for all calls."""
     checkArrays("constant", {"array": array})
     if isConstant(array) and array._layout.contiguous:
         return array
@@ -30,11 +30,16 @@ def constant(array: GPUArray) -> GPUArray:
         copy = array.copy()
     layout = copy._layout
     readOnly = layoutOf(layout.shape, layout.strides, layout.dtype, layout.device, True)
-    return wrap(readOnly, copy._ptr, Constant(copy._owner) if copy.size else None)
+    return wrap(readOnly, copy._ptr, Constant(copy._owner, layout.nbytes) if copy.size else None)
 
 
 def isConstant(array: GPUArray) -> bool:
     return type(array._owner) is Constant
+
+
+def isWholeConstant(array: GPUArray) -> bool:
+    """Whether it is a constant, perhaps reshaped or transposed, and not a part of one."""
+    return isConstant(array) and array._layout.nbytes == array._layout.high == array._owner.nbytes
 
 
 def derived(purpose: Hashable, sources: Sequence[GPUArray], make: Callable[..., GPUArray]) -> GPUArray:
@@ -45,6 +50,8 @@ def derived(purpose: Hashable, sources: Sequence[GPUArray], make: Callable[..., 
     """
     key = purpose, *((x._owner.serial, x._ptr, x.shape, x.strides, x.dtype) for x in sources)
     kept: dict[Hashable, GPUArray] = sources[0]._owner.derived
+    if tape.watchers and (watcher := tape.current()):
+        watcher.dependOn(sources)  # a recording must notice if an attribute gets other weights
     if key not in kept:
         with tape.unwatched():
             kept.setdefault(key, constant(make(*sources)))  # of two threads' equal results, both use the first

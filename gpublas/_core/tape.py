@@ -46,6 +46,11 @@ class Watcher:
         if self.outer:
             self.outer.preserve(arrays)
 
+    def dependOn(self, arrays: "Sequence[GPUArray]") -> None:
+        """The work uses something that was made from these arrays, so it counts as reading them."""
+        if self.outer:
+            self.outer.dependOn(arrays)
+
     def effect(self, action: Callable[[], object]) -> None:
         if self.outer:
             self.outer.effect(action)

@@ -11,6 +11,7 @@ from gpublas._core.layout import Layout
 from gpublas._ops.axpby import scale
 from gpublas._ops.checks import checkBeta, checkDtypes, checkRank, outputOf, toNumber
 from gpublas._ops.copying import copyInto
+from gpublas._ops.packing import PackingProduct
 from gpublas._ops.reductions import planNoTerms
 
 _tf32 = False
@@ -81,6 +82,8 @@ def planProduct(call: str, out: Layout, c: Layout, a: Layout, b: Layout) -> Plan
     swapped = formOf(c)[0]
     gemm = _gemm(*(flipped(x, True) for x in (c, b, a))) if swapped else _gemm(c, a, b)
     launch = Launch(call, "gemm", c.device, gemm, GEMM_FIELDS, c.device.backend.prepareGemm(gemm))
+    if b.readOnly and not swapped and c.device.backend.packs(gemm):
+        return Plan(PackingProduct(launch, gemm, b), c, (a, b), replan, result)
     return Plan((lambda C, A, B, *rest: launch(C, B, A, *rest)) if swapped else launch, c, (a, b), replan, result)
 
 

@@ -160,5 +160,9 @@ class Log(tape.Scoped):
         attributes = getattr(owner, "__dict__", {}).items()
         self.unset += [(owner, name) for name, value in attributes if value is None and name[:1] != "_"]
 
+    def dependOn(self, arrays: Sequence[GPUArray]) -> None:
+        for array in arrays:
+            self.use(array, Role.READ)
+
     def effect(self, action: Callable[[], object]) -> None:
         self.effects.append(action)

@@ -1,8 +1,10 @@
 """The CPU gemm at the seam, on every instruction set, against float64 NumPy."""
 
+import ctypes
 import itertools
 import os
 import signal
+import struct
 from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
@@ -11,7 +13,7 @@ import pytest
 from numpy.lib.stride_tricks import as_strided
 
 from gpublas._backends.base import GEMM_HEAD, Gemm
-from gpublas._backends.cpu import CpuBackend, _native
+from gpublas._backends.cpu import CpuBackend, _native, isaSettings
 
 DTYPES = {"f32": np.float32, "f64": np.float64, "f16": np.float16, "bf16": ml_dtypes.bfloat16}
 TRANSPOSES = list(itertools.product([False, True], repeat=2))
@@ -36,10 +38,17 @@ SHAPES = {
     "long sums": (21, 35, 5001),
 }
 
-everyType = pytest.mark.parametrize("type", DTYPES)
+
+def forTypes(*types):
+    """On each instruction set. One whose name ends in bf16 differs from the next only for that type."""
+    cases = [(isa, type) for isa in isaSettings() for type in types if type == "bf16" or not isa.endswith("bf16")]
+    return pytest.mark.parametrize(("cpu", "type"), cases, indirect=["cpu"])
 
 
-@pytest.fixture(params=_native.instructionSets())
+everyType = forTypes(*DTYPES)
+
+
+@pytest.fixture
 def cpu(request, monkeypatch):
     threads = _native.threadCount()
     monkeypatch.setenv("GPUBLAS_ISA", request.param)
@@ -84,6 +93,13 @@ class Product:
             c.values[...] = np.nan
         self.before = c.memory.copy()
         self.gemm = Gemm(type, m, n, k, *transposes, a.ld, b.ld, c.ld, batch, a.stride, b.stride, c.stride, False)
+        if storage.get("packed"):
+            pack, size = cpu.preparePacking(self.gemm)
+            self.packed, self.gemm = Operand(rng, self.dtype, 1, 1, size), self.gemm._replace(packedB=True)
+            self.packed.values[...] = np.nan
+            pack(GEMM_HEAD.pack(self.packed.address, 0, b.address, 0, 1, 0))
+            assert np.isnan(np.delete(self.packed.memory, np.s_[GUARD:-GUARD])).all()
+            b = self.packed
         self.command = cpu.prepareGemm(self.gemm)
         self.head = GEMM_HEAD.pack(c.address, a.address, b.address, self.bias.address if bias else 0, alpha, beta)
 
@@ -91,6 +107,14 @@ class Product:
         self.c.memory[...] = self.before
         self.command(self.head)
         return self.c.memory.tobytes()
+
+    def checkOnAnyThreads(self):
+        self.check()
+        results = set()
+        for threads in (1, 3, 7, 2):
+            _native.setThreadCount(threads)
+            results.add(self.run())
+        assert len(results) == 1, self.gemm
 
     def check(self):
         """The measure of the reference BLAS testers. Half types may add one rounding to the error of float32."""
@@ -121,7 +145,8 @@ def testRandomShapesAndOptions(cpu, type):
     for _ in range(300):
         shape = tuple(int(2 ** rng.uniform(0, top)) for top in (7.5, 8, 10.5))
         options = {"alpha": rng.choice([1, -0.5]), "beta": rng.choice([0, 1, 0.25]), "bias": rng.random() < 0.5}
-        Product(cpu, type, shape, TRANSPOSES[rng.integers(4)], padding=int(rng.choice([0, 3])), **options).check()
+        options |= {"padding": int(rng.choice([0, 3])), "packed": rng.random() < 0.25}
+        Product(cpu, type, shape, TRANSPOSES[rng.integers(4)], **options).check()
 
 
 @everyType
@@ -129,13 +154,47 @@ def testRandomShapesAndOptions(cpu, type):
 def testEachKindOfShapeIsRightAndTheSameOnAnyThreads(cpu, type, shape):
     for index, transposes in enumerate(TRANSPOSES):
         options = {"alpha": -0.75, "beta": 0.5, "bias": True, "padding": 1} if index % 3 else {}
-        product = Product(cpu, type, shape, transposes, **options)
-        product.check()
-        results = set()
-        for threads in (1, 3, 7, 2):
-            _native.setThreadCount(threads)
-            results.add(product.run())
-        assert len(results) == 1, product.gemm
+        Product(cpu, type, shape, transposes, **options).checkOnAnyThreads()
+
+
+@everyType
+@pytest.mark.parametrize(
+    "shape",
+    [(1, 403, 700), (2, 130, 4501), (17, 330, 601), (48, 64, 256), (49, 40, 1), (131, 201, 1700), (9, 33, 2200)],
+)
+def testPackedWeights(cpu, type, shape):
+    for index, transposes in enumerate(TRANSPOSES):
+        options = {"alpha": -0.75, "beta": 0.5, "bias": True, "padding": 1} if index % 3 else {}
+        Product(cpu, type, shape, transposes, packed=True, **options).checkOnAnyThreads()
+
+
+@everyType
+def testAnEpilogueMeetsEachFinishedResultOnce(cpu, type):
+    shapes = [(1, 700, 90), (3, 2100, 40), (20, 900, 70), (130, 200, 1600), (130, 5, 90), (4, 70, 2100)]
+    for shape, transposes, packed in itertools.product(shapes, TRANSPOSES[:2], (False, True)):
+        product = Product(cpu, type, shape, transposes, bias=True, packed=packed)
+        seen, visits = np.zeros(shape[:2]), np.zeros(shape[:2])
+
+        @ctypes.CFUNCTYPE(None, *[ctypes.c_longlong] * 6)
+        def note(context, group, i, j, rows, columns, product=product, seen=seen, visits=visits):
+            block = np.s_[i : i + rows, j : j + columns]
+            seen[block] = product.c.values[group][block]
+            visits[block] += 1
+
+        epilogue = (ctypes.c_void_p * 2)(ctypes.cast(note, ctypes.c_void_p), None)
+        name, tail = cpu._gemmFunction(product.gemm)
+        cpu._command(name, GEMM_HEAD.size, tail[:-8] + struct.pack("P", ctypes.addressof(epilogue)), True)(product.head)
+        assert (visits == 1).all(), product.gemm
+        assert (seen == product.c.wide()).all(), product.gemm
+
+
+@forTypes("bf16")
+def testOnlyTheInstructionForPairsTakesSubnormalsAsZero(cpu, type):
+    product = Product(cpu, type, (20, 20, 2))
+    product.a.values[...], product.b.values[...] = 2.0**-130, 2.0**100
+    product.run()
+    flushes = cpu.describe()["instruction set"].endswith("bf16") and not _native.PORTABLE_WIDTHS
+    assert (product.c.wide() == (0 if flushes else 2.0**-29)).all()
 
 
 @everyType
@@ -153,8 +212,8 @@ def testBatches(cpu, type, batch, shape):
         Product(cpu, type, shape, transposes, batch=batch, layouts=layout, beta=0.5, bias=True).check()
 
 
-@pytest.mark.parametrize("type", ["f16", "bf16"])
-@pytest.mark.parametrize("shape", [(1, 1, 3001), (130, 130, 1501)])
+@forTypes("f16", "bf16")
+@pytest.mark.parametrize("shape", [(1, 1, 3001), (130, 130, 1501), (20, 70, 3001), (2, 130, 1501)])
 def testHalfTypesRoundOnlyTheFinalSum(cpu, type, shape):
     product = Product(cpu, type, shape)
     half = shape[2] // 2
@@ -177,16 +236,18 @@ def testInfinityAndNanReachOnlyTheirOwnRowAndColumn(cpu, type, shape):
         assert np.isfinite(np.delete(result, 1, axis=0)[:, :-1]).all()
 
 
-def testConcurrentCallersGetTheSameBits(cpu):
-    products = [Product(cpu, "f32", (150, 200, 250), transposes) for transposes in TRANSPOSES]
+@forTypes("f32")
+def testConcurrentCallersGetTheSameBits(cpu, type):
+    products = [Product(cpu, type, (150, 200, 250), transposes) for transposes in TRANSPOSES]
     alone = [{product.run()} for product in products]
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(lambda product: {product.run() for _ in range(50)}, products)) == alone
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-def testAForkedChildMultipliesWhileItsParentWasBusy(cpu):
-    product, other = Product(cpu, "f32", (150, 200, 250)), Product(cpu, "f32", (300, 300, 300))
+@forTypes("f32")
+def testAForkedChildMultipliesWhileItsParentWasBusy(cpu, type):
+    product, other = Product(cpu, type, (150, 200, 250)), Product(cpu, type, (300, 300, 300))
     expected = product.run()
     with ThreadPoolExecutor(1) as pool:
         for _ in range(5):

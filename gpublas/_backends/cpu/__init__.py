@@ -40,6 +40,10 @@ __all__ = ["CpuBackend", "shareCores"]
 _LONG_ELEMENTS = 1 << 17
 _LONG_MULTIPLY_ADDS = 1 << 21
 
+_PAIRS = "bf16"  # after the name of an instruction set: with the instruction that multiplies pairs of bfloat16
+_PACKED = 2  # as in native/gemm/product.h
+_WIDEST_PANEL = 64  # in columns; every instruction set's divides it
+
 _sharers: list[Allowance] = []
 
 
@@ -51,7 +55,8 @@ class CpuBackend(Backend):
     hostMemory = True
 
     def __init__(self) -> None:
-        self.isa = _chooseIsa()
+        self._setting = _chooseIsa()
+        self.isa = self._setting.removesuffix(_PAIRS)
         _native.setThreadCount(_chooseThreads())
 
     def allocate(self, nbytes: int) -> int:
@@ -80,10 +85,18 @@ class CpuBackend(Backend):
         return self._command(f"{kernel.functor}_{kernel.type}", kernel.headBytes, tail, long, library)
 
     def prepareGemm(self, gemm: Gemm) -> Command:
-        shape = (gemm.m, gemm.n, gemm.k, gemm.transA, gemm.transB, gemm.lda, gemm.ldb, gemm.ldc)
-        tail = _words([*shape, gemm.batch, gemm.strideA, gemm.strideB, gemm.strideC, 0])  # 0: no epilogue
+        name, tail = self._gemmFunction(gemm)
         long = gemm.batch * gemm.m * gemm.n * gemm.k >= _LONG_MULTIPLY_ADDS
-        return self._command(f"gemm_{gemm.type}", GEMM_HEAD.size, tail, long)
+        return self._command(name, GEMM_HEAD.size, tail, long)
+
+    def packs(self, gemm: Gemm) -> bool:
+        """Not if B is so narrow that its panel would be mostly padding, or so small that it stays in a near cache."""
+        return gemm.batch == 1 and 2 * gemm.n >= _WIDEST_PANEL and gemm.k * gemm.n >= 1 << 13
+
+    def preparePacking(self, gemm: Gemm) -> tuple[Command, int]:
+        name, tail = self._gemmFunction(gemm, "pack")
+        size = (gemm.k + gemm.k % 2) * (gemm.n + -gemm.n % _WIDEST_PANEL)
+        return self._command(name, GEMM_HEAD.size, tail, True), size
 
     def prepareTrsm(self, trsm: Trsm) -> Command:
         long = trsm.n * trsm.n * trsm.sides >= _LONG_MULTIPLY_ADDS
@@ -104,7 +117,14 @@ class CpuBackend(Backend):
         return second - first
 
     def describe(self) -> dict[str, str]:
-        return {"instruction set": self.isa, "threads": str(_native.threadCount())}
+        return {"instruction set": self._setting, "threads": str(_native.threadCount())}
+
+    def _gemmFunction(self, gemm: Gemm, work: str = "gemm") -> tuple[str, bytes]:
+        """Its name, and its tail, whose last word is for the address of an epilogue."""
+        kind = "pairs" if gemm.type == "bf16" and self._setting.endswith(_PAIRS) else gemm.type
+        forms = gemm.transA, _PACKED if gemm.packedB else gemm.transB, gemm.lda, gemm.ldb, gemm.ldc
+        groups = gemm.batch, gemm.strideA, gemm.strideB, gemm.strideC
+        return f"{work}_{kind}", _words([gemm.m, gemm.n, gemm.k, *forms, *groups, 0])
 
     def _command(self, name: str, headBytes: int, tail: bytes, releaseGil: bool, library: int = 0) -> Command:
         try:
@@ -113,8 +133,18 @@ class CpuBackend(Backend):
             raise DeviceError(f"{error}. If the extension is out of date, {_REBUILD}") from None
 
 
+def isaSettings() -> list[str]:
+    """The values that `GPUBLAS_ISA` can take here, fastest first."""
+    names, pairs = list(_native.instructionSets()), _native.pairedProducts()
+    if pairs == "imitated":
+        names += [name + _PAIRS for name in names if name != "baseline"]
+    elif pairs != "missing" and names[0] == "avx512":
+        names.insert(pairs == "slower", names[0] + _PAIRS)
+    return names
+
+
 def _chooseIsa() -> str:
-    supported = _native.instructionSets()
+    supported = isaSettings()
     isa = os.environ.get("GPUBLAS_ISA") or supported[0]
     if isa not in supported:
         raise DeviceError(f"GPUBLAS_ISA is {isa!r}, but this processor and build can run only {', '.join(supported)}")

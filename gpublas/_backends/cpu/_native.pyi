@@ -1,4 +1,4 @@
-from typing import Any, final
+from typing import Any, Literal, final
 
 import numpy as np
 
@@ -34,3 +34,6 @@ def setThreadCount(count: int, /) -> None:
 def threadCount() -> int: ...
 def instructionSets() -> tuple[str, ...]:
     """Those that this build can run on this processor, fastest first."""
+
+def pairedProducts() -> Literal["faster", "slower", "imitated", "missing"]:
+    """Whether the processor has AVX-512 BF16, and how that compares with widening to float32."""

@@ -7,14 +7,21 @@ struct Steps { i64 along, between; };
 
 using Converter = void (*)(void* to, Steps toSteps, const void* from, Steps fromSteps, i64 n, i64 runs);
 
+// Between float32 and a half type. It is in gemm/halves.cpp, where the processor's own instructions are at hand.
+template <class To, class From> void convertHalves(To* to, const From* from, i64 n);
+
 template <class To, class From>
 void convertRuns(void* target, Steps toSteps, const void* source, Steps fromSteps, i64 n, i64 runs) {
     for (i64 run = 0; run < runs; run++) {
         To* __restrict to = static_cast<To*>(target) + run * toSteps.between;
         const From* __restrict from = static_cast<const From*>(source) + run * fromSteps.between;
         if (toSteps.along == 1 && fromSteps.along == 1) {
-            INDEPENDENT
-            for (i64 i = 0; i < n; i++) to[i] = convert<To>(from[i]);
+            if constexpr (same<Wide<To>, f32> && same<Wide<From>, f32> && sizeof(To) != sizeof(From)) {
+                convertHalves(to, from, n);
+            } else {
+                INDEPENDENT
+                for (i64 i = 0; i < n; i++) to[i] = convert<To>(from[i]);
+            }
         } else if (toSteps.along == 1 && fromSteps.along == 0) {
             const To value = convert<To>(*from);
             for (i64 i = 0; i < n; i++) to[i] = value;

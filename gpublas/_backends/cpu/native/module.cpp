@@ -207,6 +207,20 @@ PyObject* instructionSets(PyObject*, PyObject*) {
     return Py_BuildValue("(s)", "baseline");
 }
 
+// How the instruction for products of bfloat16 compares with widening them: Intel's cores take longer over it.
+PyObject* pairedProducts(PyObject*, PyObject*) {
+#if GB_PORTABLE_WIDTHS
+    return PyUnicode_FromString("imitated");
+#elif defined(__x86_64__)
+    unsigned eax, ebx, ecx, edx;
+    constexpr unsigned AVX512_BF16 = 1 << 5;
+    if (__get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) && eax >= 1 && __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) &&
+        eax & AVX512_BF16)
+        return PyUnicode_FromString(__builtin_cpu_is("amd") ? "faster" : "slower");
+#endif
+    return PyUnicode_FromString("missing");
+}
+
 PyMemberDef commandMembers[] = {{"__vectorcalloffset__", T_PYSSIZET, offsetof(Command, call), READONLY, nullptr}, {}};
 PyType_Slot commandSlots[] = {
     {Py_tp_new, (void*)newCommand}, {Py_tp_call, (void*)PyVectorcall_Call}, {Py_tp_members, commandMembers}, {}};
@@ -226,6 +240,7 @@ PyMethodDef functions[] = {
     {"setThreadCount", setThreadCount, METH_VARARGS, nullptr},
     {"threadCount", threadCount, METH_NOARGS, nullptr},
     {"instructionSets", instructionSets, METH_NOARGS, nullptr},
+    {"pairedProducts", pairedProducts, METH_NOARGS, nullptr},
     {},
 };
 

@@ -3,7 +3,6 @@
 // The method and every cut along k depend on the operands' shapes and strides alone. Only cuts between rows and between
 // columns of C depend on the number of threads, and those change no bit.
 #include "export.h"
-#include "blocks.h"
 #include "product.h"
 #include "threads.h"
 
@@ -12,15 +11,17 @@ namespace {
 
 // Costs are estimates, in the time of one vector multiply-add.
 constexpr f64 READ_COST = 2, TRANSPOSE_COST = 6, SUM_LANES_COST = 12;  // each for one vector
+constexpr f64 FETCH_COST = 10;       // for a vector of packed weights, which are seldom in a near cache
 constexpr f64 CALL_COST = 200;       // to set up one block
 constexpr f64 THREAD_COST = 16e3;    // the least that repays another thread
 constexpr f64 LONG_TASK_COST = 4e6;  // tasks this long are worth cutting up, in case a thread falls behind
 
+constexpr i64 STREAMED_ROWS = 48;  // the most for which fetching packed weights takes a large part of the time
 constexpr i64 BUFFERED_ROWS = 480, BUFFERED_ELEMENTS = 256 << 10;  // limits on a block whose sums go through scratch
 constexpr i64 PART_DEPTH = 1024, MAX_PARTS = 256, PARTED_ELEMENTS = 16 << 10;  // limits on cutting k among tasks
 
 // One way to compute a product. If `flipped`, it gives Cᵀ = Bᵀ·Aᵀ, and the other fields describe that product.
-template <class S> struct Method {
+template <class E, class S> struct Method {
     using T = Wide<S>;
 
     Matrix<S> a, b;
@@ -33,24 +34,33 @@ template <class S> struct Method {
     }
 
     FN f64 cost() const {
-        const f64 m = shape.m, n = shape.n, k = shape.k;
-        const f64 across = divideUp(shape.n, LANES<T>), along = divideUp(shape.k, LANES<T>);
+        const f64 m = shape.m, n = shape.n, k = wordsIn<E>(shape.k);
+        const f64 across = divideUp(shape.n, LANES<T>), along = divideUp(shape.k, LANES<T> * STEP<E>);
         const f64 unflip = flipped ? n * divideUp(shape.m, LANES<T>) * (TRANSPOSE_COST + READ_COST) + CALL_COST : 0;
         if (dots) {
             const f64 readB = b.rowStride == 1 ? n * READ_COST : greater(shape.n, LANES<T>) * TRANSPOSE_COST;
             return m * n * (1.25 * along + SUM_LANES_COST) + along * (m * READ_COST + readB) + unflip;
         }
         const f64 readA = m * along * (a.columnStride == 1 ? READ_COST : 2 * READ_COST);
-        const f64 readB = across * k * (b.columnStride == 1 ? READ_COST : READ_COST + TRANSPOSE_COST);
+        const f64 readB = across * k * (isPacked(b) ? FETCH_COST : READ_COST + (b.columnStride == 1 ? 0 : TRANSPOSE_COST));
         return m * (k * (across == 1 ? 1.25 : across) + across * READ_COST) + readA + readB + unflip;
     }
 
+    // Whether there are so few rows that reading B is most of the work. Short rows of B that need no widening are
+    // better read down a panel.
+    FN bool streams() const {
+        if (isPacked(b)) return shape.m <= STREAMED_ROWS && shape.n >= PANEL<T>;
+        const bool wide = isReal<S> ? shape.n * sizeof(S) > 1024 : shape.n >= PANEL<T>;
+        return !isPair<E> && !dots && b.columnStride == 1 && shape.m < 2 * FULL_ROWS && wide;
+    }
+
     FN Method cheapest() const {
+        if (isPacked(b)) return *this;
         Method best = *this;
         f64 least = cost();
         const auto consider = [&](Method method, bool dots) __attribute__((always_inline)) {
             method.dots = dots;
-            if (dots && (method.a.columnStride != 1 || method.shape.n >= LANES<T>)) return;
+            if (dots && (isPair<E> || method.a.columnStride != 1 || method.shape.n >= LANES<T>)) return;
             const f64 cost = method.cost() * 1.05;  // a doubtful gain is not worth a detour
             if (cost < least) best = method, least = cost;
         };
@@ -86,7 +96,8 @@ template <class T> Grid chooseGrid(Shape shape, i64 products, i64 wanted, i64 th
     return best;
 }
 
-template <class S> class Product {
+// The kernels multiply words of type E.
+template <class S, class E = Wide<S>> class Product {
     using T = Wide<S>;
 
 public:
@@ -95,9 +106,10 @@ public:
           strideC(call.strideC) {
         const auto [m, n, k] = call.shape;
         const Matrix<S> a = operand(call.a, call.lda, call.transA, m, k);
-        const Matrix<S> b = operand(call.b, call.ldb, call.transB, k, n);
-        method = Method<S>{a, b, call.shape, call.strideA, call.strideB}.cheapest();
-        depth = tileDepth(method.b, method.shape);
+        const Matrix<S> b = call.transB == PACKED ? packedWeights(call.b, k) : operand(call.b, call.ldb, call.transB, k, n);
+        method = Method<E, S>{a, b, call.shape, call.strideA, call.strideB}.cheapest();
+        streams = method.streams();
+        depth = tileDepth<E>(k);
     }
 
     void run() const {
@@ -106,15 +118,13 @@ public:
         if (k >= 2 * PART_DEPTH && batch * m * n <= PARTED_ELEMENTS)
             return runInParts(roundUp(divideUp(k, lesser(k / PART_DEPTH, MAX_PARTS)), LANES<T>));
 
-        const bool buffered = !isReal<S> || method.flipped;
+        // A half type cannot hold unfinished sums, and only some kernels can round to one.
+        const bool buffered = method.flipped || !(isReal<S> || streams || (isPair<E> && k <= depth));
         forEachBlock(batch, buffered, [&](i64 group, i64 i, i64 j, i64 rows, i64 columns) {
-            if constexpr (isReal<S>)
-                if (!buffered) {
-                    const Notice then{epilogue, group, i, j};
-                    return multiply(group, i, j, 0, {rows, columns, k}, outputOf(group).from(i, j), then);
-                }
+            const Notice then{epilogue, group, i, j};
+            if (!buffered) return multiply(group, i, j, 0, {rows, columns, k}, outputOf(group).from(i, j), then);
             const gb::Scratch sums(rows * columns * sizeof(T));
-            multiply(group, i, j, 0, {rows, columns, k}, {sums.as<T>(), columns});
+            multiply(group, i, j, 0, {rows, columns, k}, Output<T>{sums.as<T>(), columns});
             deliver(group, i, j, sums.as<T>(), rows, columns);
         });
     }
@@ -131,13 +141,19 @@ private:
     }
 
     // The block at (i, j) of one group, from the products that start at p.
-    FN void multiply(i64 group, i64 i, i64 j, i64 p, Shape block, const Output<T>& to, const Notice& then = {}) const {
+    template <class O>
+    FN void multiply(i64 group, i64 i, i64 j, i64 p, Shape block, const Output<O>& to, const Notice& then = {}) const {
         Matrix<S> a = method.a.from(i, p), b = method.b.from(p, j);
         a.data += group * method.strideA;
         b.data += group * method.strideB;
-        if (!method.dots) return multiplyTiles(a, b, block, depth, to, then);
-        multiplyDots(a, b, block, to);
-        then(0, 0, block.m, block.n);
+        if (streams) return multiplyStream<E>(a, b, block, to, then);
+        if constexpr (isPair<E>) {
+            multiplyTilesOf<E>(a, b, block, depth, to, then);
+        } else if constexpr (same<O, T>) {
+            if (!method.dots) return multiplyTilesOf<E>(a, b, block, depth, to, then);
+            multiplyDots(a, b, block, to);
+            then(0, 0, block.m, block.n);
+        }
     }
 
     FN void deliver(i64 group, i64 i, i64 j, const T* sums, i64 rows, i64 columns) const {
@@ -195,7 +211,8 @@ private:
         });
     }
 
-    Method<S> method;
+    Method<E, S> method;
+    bool streams;
     Output<S> out;
     const gb::Epilogue* epilogue;
     i64 batch, strideC, depth;
@@ -227,12 +244,21 @@ template <class S> void finishBlock(Matrix<Wide<S>> sums, i64 m, i64 n, const Ou
 
 template <class T> void multiply(const Call<T>& call) { Product<T>(call).run(); }
 
-#define INSTANTIATE(T, ...)                 \
-    template void multiply(const Call<T>&); \
-    template void finishBlock(Matrix<T>, i64, i64, Output<T>);
-REALS(INSTANTIATE, )
+template void multiply(const Call<f32>&);
+template void multiply(const Call<f64>&);
+#define INSTANTIATE(S, ...) template void finishBlock(Matrix<Wide<S>>, i64, i64, Output<S>);
+FLOATS(INSTANTIATE, )
 
 #define EXPORT_GEMM(S, ...) EXPORT(gemm_##S, Product<S>(call).run(), Call<S>)
 FLOATS(EXPORT_GEMM, )
+
+#if GB_PAIRS
+// With few rows or columns, putting an operand into pairs would take longer than they save.
+FN void multiplyByPairs(const Call<bf16>& call) {
+    if (call.transB == PACKED || lesser(call.shape.m, call.shape.n) > FULL_ROWS) Product<bf16, Pair>(call).run();
+    else Product<bf16>(call).run();
+}
+EXPORT(gemm_pairs, multiplyByPairs(call), Call<bf16>)
+#endif
 
 }  // namespace GB_ISA::gemm

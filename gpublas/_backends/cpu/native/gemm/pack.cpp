@@ -1,5 +1,7 @@
 // Copies of operands in the layouts that the kernels read fastest.
-#include "blocks.h"
+#include "export.h"
+#include "product.h"
+#include "threads.h"
 
 namespace GB_ISA::gemm {
 namespace {
@@ -25,26 +27,61 @@ template <class S> FN void transposeSquare(Matrix<S> from, i64 rows, i64 columns
         if (i < rows) save(to, square[i]);
 }
 
-}  // namespace
+// Likewise for at most twice as many rows, which become pairs.
+FN void transposeSquare(Matrix<bf16> from, i64 rows, i64 columns, Pair* to, i64 stride) {
+    Vector<f32> square[LANES<f32>];
+    const bf16* column = from.data;
+    UNROLL for (int j = 0; j < LANES<f32>; j++, column += from.columnStride)
+        square[j] = j < columns ? loadPairs(column, rows) : Vector<f32>{};
+    transpose<f32>(square);
+    UNROLL for (int i = 0; i < LANES<f32>; i++, to += stride)
+        if (2 * i < rows) save(to, square[i]);
+}
 
-template <class S> void copyRows(Matrix<S> from, i64 rows, i64 columns, Wide<S>* to, i64 stride) {
-    constexpr i64 W = LANES<Wide<S>>;
-    if (from.columnStride == 1) {
-        const i64 ahead = columns * sizeof(S) <= 1024 && from.rowStride > columns ? columns : 0;
-        for (i64 i = 0; i < rows; i++) {
-            for (i64 j = 0; j < ahead; j += 64 / sizeof(S)) __builtin_prefetch(from.at(i + PREFETCH_ROWS, j), 0, 2);
-            copyRow(from.at(i, 0), columns, to + i * stride);
-        }
-        return;
-    }
+template <class S, class E> FN void copyTransposed(Matrix<S> from, i64 rows, i64 columns, E* to, i64 stride) {
+    constexpr i64 W = LANES<Sum<E>>, HEIGHT = STEP<E> * W;
     for (i64 j = 0; j < columns; j += W) {
         i64 i = 0;
         if (j + W <= columns)
-            for (; i + W <= rows; i += W) transposeSquare(from.from(i, j), W, W, to + i * stride + j, stride);
-        for (; i < rows; i += W)
-            transposeSquare(from.from(i, j), lesser(W, rows - i), columns - j, to + i * stride + j, stride);
+            for (; i + HEIGHT <= rows; i += HEIGHT)
+                transposeSquare(from.from(i, j), HEIGHT, W, to + i / STEP<E> * stride + j, stride);
+        for (; i < rows; i += HEIGHT)
+            transposeSquare(from.from(i, j), lesser(HEIGHT, rows - i), columns - j, to + i / STEP<E> * stride + j, stride);
     }
 }
+
+template <class S> FN void prefetchRow(Matrix<S> from, i64 row, i64 columns) {
+    if (columns * sizeof(S) > 1024 || from.rowStride <= columns) return;
+    for (i64 j = 0; j < columns; j += 64 / sizeof(S)) __builtin_prefetch(from.at(row + PREFETCH_ROWS, j), 0, 2);
+}
+
+}  // namespace
+
+template <class S> void copyRows(Matrix<S> from, i64 rows, i64 columns, Wide<S>* to, i64 stride) {
+    if (from.columnStride != 1) return copyTransposed(from, rows, columns, to, stride);
+    for (i64 i = 0; i < rows; i++) {
+        prefetchRow(from, i, columns);
+        copyRow(from.at(i, 0), columns, to + i * stride);
+    }
+}
+
+#if GB_PAIRS
+void copyRows(Matrix<bf16> from, i64 rows, i64 columns, Pair* to, i64 stride) {
+    constexpr i64 W = LANES<f32>;
+    if (from.columnStride != 1) return copyTransposed(from, rows, columns, to, stride);
+    for (i64 i = 0; i < rows; i += 2, to += stride) {
+        prefetchRow(from, i, columns);
+        prefetchRow(from, i + 1, columns);
+        const auto pairUp = [&](i64 j, auto... count) __attribute__((always_inline)) {
+            const auto second = i + 1 < rows ? Vector<u32>(load(from.at(i + 1, j), count...)) : Vector<u32>{};
+            save(to + j, Vector<f32>(Vector<u32>(load(from.at(i, j), count...)) >> 16 | second));
+        };
+        i64 j = 0;
+        for (; j + W <= columns; j += W) pairUp(j);
+        if (j < columns) pairUp(j, columns - j);
+    }
+}
+#endif
 
 template <class S> void pack(Matrix<S> b, i64 k, i64 n, Wide<S>* packed) {
     using T = Wide<S>;
@@ -53,6 +90,35 @@ template <class S> void pack(Matrix<S> b, i64 k, i64 n, Wide<S>* packed) {
         copyRows(b.from(0, j), k, columns, packed + j * k, roundUp(columns, LANES<T>));
     }
 }
+
+namespace {
+
+// GEMM_HEAD and the tail of the product that is to use the weights. They go from `b` to `c`: see `packedWeights`.
+template <class E, class S> void packWeights(const Call<S>& call) {
+    constexpr i64 WIDTH = PANEL<Wide<S>>, DEPTH = 64;
+    const i64 n = call.shape.n, k = call.shape.k;
+    const Matrix<S> b = call.transB ? Matrix<S>{call.b, 1, call.ldb} : Matrix<S>{call.b, call.ldb, 1};
+    const Matrix<S> packed = packedWeights(call.c, k);
+    gb::parallelFor(divideUp(n, WIDTH), [&](i64 panel) {
+        for (i64 p = 0; p < k; p += DEPTH) {
+            const i64 j = panel * WIDTH, rows = lesser(DEPTH, k - p);
+            alignas(64) E words[DEPTH * WIDTH] = {};
+            copyRows(b.from(p, j), rows, lesser(WIDTH, n - j), words, WIDTH);
+            S* const to = const_cast<S*>(packed.at(p, j));
+            const i64 count = roundUp(rows, 2) * WIDTH;
+            if constexpr (isPair<E>) __builtin_memcpy(to, words, count * sizeof(S));
+            else for (i64 i = 0; i < count; i += LANES<E>) save(to + i, load(words + i));
+        }
+    });
+}
+
+}  // namespace
+
+#define EXPORT_PACK(S, ...) EXPORT(pack_##S, packWeights<Wide<S>>(call), Call<S>)
+FLOATS(EXPORT_PACK, )
+#if GB_PAIRS
+EXPORT(pack_pairs, packWeights<Pair>(call), Call<bf16>)
+#endif
 
 #define INSTANTIATE(S, ...)                                        \
     template void copyRows(Matrix<S>, i64, i64, Wide<S>*, i64); \

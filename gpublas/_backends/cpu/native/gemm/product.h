@@ -1,10 +1,11 @@
 // The whole product, for routines that are built on it.
 #pragma once
 
-#include "epilogue.h"
-#include "gemm.h"
+#include "blocks.h"
 
 namespace GB_ISA::gemm {
+
+constexpr i64 PACKED = 2;  // as `transB`: B is from `packWeights`
 
 // GEMM_HEAD, then the tail that prepareGemm packs.
 template <class S> struct Call {
@@ -18,8 +19,5 @@ template <class S> struct Call {
 
 // Picks a method, and shares the work among threads.
 template <class T> void multiply(const Call<T>& call);
-
-// Finishes the m × n results whose sums are in `sums`.
-template <class S> void finishBlock(Matrix<Wide<S>> sums, i64 m, i64 n, Output<S> out);
 
 }  // namespace GB_ISA::gemm

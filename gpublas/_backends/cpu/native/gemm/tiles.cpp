@@ -9,44 +9,20 @@ namespace {
 
 constexpr i64 NEAR_BYTES = 32 << 10;  // an operand that spans no more stays in the level 1 cache
 
-template <class T> constexpr i64 MAX_DEPTH = LANES<T> == 16 ? 512 : 256;
-constexpr i64 STREAMED_DEPTH = 16;
+template <class E> constexpr i64 MAX_DEPTH = isPair<E> ? 768 : LANES<E> == 16 ? 512 : 256;  // in words
 constexpr i64 COPIED_ROWS = 48;  // of A at a time: whole tiles and whole vectors
 constexpr i64 KEPT_BYTES = 4 << 20;  // of copies of A
 constexpr i64 FAR_BYTES = 1024;  // the longest stride at which reading A in place beats copying it
-constexpr i64 FULL_ROWS = tileRows(PANEL_VECTORS);
 constexpr int LONE_ROW_VECTORS = 8;  // a single row needs a wider tile to hide the latency
 
-// A row of equal tiles. Only a lone tile may end in a partial vector.
-template <class T> struct Strip {
+// A row of equal tiles, k words deep. Only a lone tile may end in a partial vector.
+template <class E, class O> struct Strip {
     i64 k, columns;
-    const T* b;
+    const E* b;
     i64 ldb, panelStride;
-    Output<T> out;
-    T* copy = nullptr;  // where a copying kernel packs the panels as it reads them
+    Output<O> out;
+    E* copy = nullptr;  // where a copying kernel packs the panels as it reads them
 };
-
-template <class T, int Rows, int Vectors, bool Copies>
-FN void accumulate(Vector<T> (&sums)[Rows][Vectors], Matrix<T> a, const T* b, i64 ldb, i64 k, T*& copy) {
-    constexpr i64 W = LANES<T>;
-    do {
-        Vector<T> row[Vectors];
-        UNROLL for (int j = 0; j < Vectors; j++) {
-            row[j] = load(b + j * W);
-            if constexpr (Copies) {
-                save(copy + j * W, row[j]);
-                if (j * GB_VECTOR_BYTES % 64 == 0) __builtin_prefetch(b + (Vectors + j) * W, 0, 2);  // the next panel
-            }
-        }
-        UNROLL for (int i = 0; i < Rows; i++) {
-            const Vector<T> element = broadcast(*a.at(i, 0));
-            UNROLL for (int j = 0; j < Vectors; j++) sums[i][j] = mulAdd(element, row[j], sums[i][j]);
-        }
-        a = a.from(0, 1);
-        b += ldb;
-        if constexpr (Copies) copy += Vectors * W;
-    } while (--k);
-}
 
 // Keeps the compiler from working out every address of a tile beforehand, only to spill them.
 template <class P> FN P* opaque(P* pointer) {
@@ -54,146 +30,157 @@ template <class P> FN P* opaque(P* pointer) {
     return pointer;
 }
 
-template <class T, int Rows, int Vectors, bool Copies>
-void multiplyStrip(const Matrix<T>& a, const Strip<T>& strip, i64 top) {
+template <class E, class O, int Rows, int Vectors, bool Copies>
+void multiplyStrip(const Matrix<E>& a, const Strip<E, O>& strip, i64 top) {
+    using T = Sum<E>;
     constexpr i64 W = LANES<T>;
-    const T* b = strip.b;
-    T* copy = strip.copy;
+    const E* b = strip.b;
+    E* copy = strip.copy;
     for (i64 left = 0; left < strip.columns; left += Vectors * W, b += strip.panelStride) {
-        const Output<T>& out = opaque(&strip)->out;
-        T* const corner = out.c + top * out.ldc + left;
+        const Output<O>& out = opaque(&strip)->out;
+        O* const corner = out.c + top * out.ldc + left;
         if (strip.k >= 64) {
-            const T* c = corner;
+            const O* c = corner;
             UNROLL for (int i = 0; i < Rows; i++, c = opaque(c + out.ldc))
-                UNROLL for (int j = 0; j < Vectors * W; j += 64 / sizeof(T)) __builtin_prefetch(c + j, 1);
+                UNROLL for (int j = 0; j < Vectors * W; j += 64 / sizeof(O)) __builtin_prefetch(c + j, 1);
         }
         Vector<T> sums[Rows][Vectors];
-        UNROLL for (int i = 0; i < Rows; i++)
-            UNROLL for (int j = 0; j < Vectors; j++) sums[i][j] = Vector<T>{};
-        accumulate<T, Rows, Vectors, Copies>(sums, a.from(top, 0), b, strip.ldb, strip.k, copy);
+        const E* nextPanel = b + Vectors * W;
+        const i64 ldb = strip.ldb;
+        multiplyTile(sums, a.from(top, 0), b, ldb, strip.k, [&](auto& row) __attribute__((always_inline)) {
+            if constexpr (Copies) {
+                UNROLL for (int j = 0; j < Vectors; j++) {
+                    save(copy + j * W, row[j]);
+                    if (j * GB_VECTOR_BYTES % 64 == 0) __builtin_prefetch(nextPanel + j * W, 0, 2);
+                }
+                copy += Vectors * W, nextPanel += ldb;
+            }
+        });
 
-        const auto finishAll = [&](T beta, const T* bias, i64 lastLanes) __attribute__((always_inline)) {
-            Output<T> row{corner, out.ldc, out.alpha, beta, bias};
+        const auto finishAll = [&](T beta, const O* bias, i64 lastLanes) __attribute__((always_inline)) {
+            Output<O> row{corner, out.ldc, out.alpha, beta, bias};
             UNROLL for (int i = 0; i < Rows; i++, row.c = opaque(row.c + row.ldc))
-                UNROLL for (int j = 0; j < Vectors; j++)
-                    finish(row, 0, j * W, sums[i][j], j + 1 < Vectors ? W : lastLanes);
+                UNROLL for (int j = 0; j < Vectors; j++) finishSums<E>(row, j * W, sums[i][j], j + 1 < Vectors ? W : lastLanes);
         };
-        // The common cases are spelled out, so that their tests are not repeated for each vector.
-        const T* bias = out.bias ? out.bias + left : nullptr;
-        if (strip.columns < Vectors * W) finishAll(out.beta, bias, strip.columns - (Vectors - 1) * W);
+        // The common cases are spelled out, so that their tests are not repeated for each vector. Pairs do without most
+        // of them, to save build time.
+        const O* bias = out.bias ? out.bias + left : nullptr;
+        if (isPair<E> || strip.columns < Vectors * W) finishAll(out.beta, bias, lesser(W, strip.columns - (Vectors - 1) * W));
         else if (bias) finishAll(out.beta, bias, W);
         else if (out.beta == 0) finishAll(0, nullptr, W);
         else finishAll(out.beta, nullptr, W);
     }
 }
 
-template <class T> struct Kernels {
-    void (*of[PANEL_VECTORS + 1][tileRows(1) + 1])(const Matrix<T>&, const Strip<T>&, i64) = {};  // [vectors][rows]
+template <class E, class O> struct Kernels {
+    void (*of[PANEL_VECTORS + 1][tileRows(1) + 1])(const Matrix<E>&, const Strip<E, O>&, i64) = {};  // [vectors][rows]
 
     constexpr Kernels() { fill<PANEL_VECTORS, tileRows(PANEL_VECTORS)>(); }
 
     template <int Vectors, int Rows> constexpr void fill() {
-        of[Vectors][Rows] = multiplyStrip<T, Rows, Vectors, false>;
+        of[Vectors][Rows] = multiplyStrip<E, O, Rows, Vectors, false>;
         if constexpr (Rows > 1) fill<Vectors, Rows - 1>();
         else if constexpr (Vectors > 1) fill<Vectors - 1, tileRows(Vectors - 1)>();
     }
 };
-template <class T> constexpr Kernels<T> KERNELS;
+template <class E, class O> constexpr Kernels<E, O> KERNELS;
 
 // A block of B as whole panels and then the columns that are left, each either packed or where the caller keeps it.
-template <class T> struct Panels {
-    Strip<T> whole, rest;
+template <class E, class O> struct Panels {
+    static constexpr i64 W = LANES<Sum<E>>, WIDTH = PANEL<Sum<E>>;
+    Strip<E, O> whole, rest;
 
     // Rows [first, first + k) of a packed matrix of `rows` rows.
-    FN Panels(const T* packed, i64 rows, i64 first, i64 k, i64 n) {
-        const i64 split = n / PANEL<T> * PANEL<T>, ldRest = roundUp(n - split, LANES<T>);
-        whole = {k, split, packed + first * PANEL<T>, PANEL<T>, rows * PANEL<T>, {}};
+    FN Panels(const E* packed, i64 rows, i64 first, i64 k, i64 n) {
+        const i64 split = n / WIDTH * WIDTH, ldRest = roundUp(n - split, W);
+        whole = {k, split, packed + first * WIDTH, WIDTH, rows * WIDTH, {}};
         rest = {k, n - split, packed + split * rows + first * ldRest, ldRest, 0, {}};
     }
 
-    static FN void readInPlace(Strip<T>& strip, Matrix<T> b) {
-        strip.b = b.data;
+    template <class S> static FN void readInPlace(Strip<E, O>& strip, Matrix<S> b) {
+        strip.b = reinterpret_cast<const E*>(b.data);
         strip.ldb = b.rowStride;
-        strip.panelStride = PANEL<T>;
+        strip.panelStride = WIDTH * b.columnStride / STEP<E>;
     }
 
-    FN void multiply(Matrix<T> a, i64 m, const Output<T>& out) {
+    FN void multiply(Matrix<E> a, i64 m, const Output<O>& out) {
         whole.out = out;
         rest.out = out.from(0, whole.columns);
-        const i64 restVectors = divideUp(rest.columns, LANES<T>);
+        const i64 restVectors = divideUp(rest.columns, W);
         const i64 height = whole.columns ? FULL_ROWS : tileRows(restVectors);
         for (i64 i = 0, rows; i < m; i += rows) {
-            rows = m - i >= 2 * height ? height : m - i > height ? (m - i) / 2 : m - i;  // no thin tile at the end
-            if (whole.copy) packWhileMultiplying(a);
-            else if (m == 1 && whole.panelStride == PANEL<T>) multiplyLoneRow(a);
-            else if (whole.columns) KERNELS<T>.of[PANEL_VECTORS][rows](a, whole, i);
-            if (restVectors) KERNELS<T>.of[restVectors][rows](a, rest, i);
+            rows = nextRows(m - i, height);
+            if (whole.columns) multiplyWhole(a, i, rows);
+            if (restVectors) KERNELS<E, O>.of[restVectors][rows](a, rest, i);
         }
     }
 
 private:
-    FN void packWhileMultiplying(const Matrix<T>& a) {
-        multiplyStrip<T, FULL_ROWS, PANEL_VECTORS, true>(a, whole, 0);
-        whole = {whole.k, whole.columns, whole.copy, PANEL<T>, whole.k * PANEL<T>, whole.out};
+    FN void multiplyWhole(const Matrix<E>& a, i64 top, i64 rows) {
+        if constexpr (!isPair<E>) {
+            if (whole.copy) return packWhileMultiplying(a);
+            if (rows == 1 && top == 0 && whole.panelStride == WIDTH) return multiplyLoneRow(a);
+        }
+        KERNELS<E, O>.of[PANEL_VECTORS][rows](a, whole, top);
     }
 
-    FN void multiplyLoneRow(const Matrix<T>& a) const {
-        constexpr i64 WIDTH = LONE_ROW_VECTORS * LANES<T>;
-        const i64 split = whole.columns / WIDTH * WIDTH;
-        multiplyStrip<T, 1, LONE_ROW_VECTORS, false>(a, {whole.k, split, whole.b, whole.ldb, WIDTH, whole.out}, 0);
-        const Output<T> out = whole.out.from(0, split);
-        const Strip<T> others{whole.k, whole.columns - split, whole.b + split, whole.ldb, PANEL<T>, out};
-        if (others.columns) KERNELS<T>.of[PANEL_VECTORS][1](a, others, 0);
+    FN void packWhileMultiplying(const Matrix<E>& a) {
+        multiplyStrip<E, O, FULL_ROWS, PANEL_VECTORS, true>(a, whole, 0);
+        whole = {whole.k, whole.columns, whole.copy, WIDTH, whole.k * WIDTH, whole.out};
+    }
+
+    FN void multiplyLoneRow(const Matrix<E>& a) const {
+        constexpr i64 SPAN = LONE_ROW_VECTORS * W;
+        const i64 split = whole.columns / SPAN * SPAN;
+        multiplyStrip<E, O, 1, LONE_ROW_VECTORS, false>(a, {whole.k, split, whole.b, whole.ldb, SPAN, whole.out}, 0);
+        const Strip<E, O> others{whole.k, whole.columns - split, whole.b + split, whole.ldb, WIDTH, whole.out.from(0, split)};
+        if (others.columns) KERNELS<E, O>.of[PANEL_VECTORS][1](a, others, 0);
     }
 };
 
 // Packs as much of a block of B as must be packed beforehand.
-template <class S> FN Panels<Wide<S>> preparePanels(Matrix<S> b, Shape shape, Wide<S>* memory) {
-    using T = Wide<S>;
+template <class E, class O, class S> FN Panels<E, O> preparePanels(Matrix<S> b, Shape shape, E* memory) {
+    using T = Sum<E>;
     const auto [m, n, k] = shape;
-    Panels<T> panels(memory, k, 0, k, n);
+    Panels<E, O> panels(memory, wordsIn<E>(k), 0, wordsIn<E>(k), n);
     i64 unpacked = 0;
-    if constexpr (isReal<S>) {
-        if (b.columnStride == 1) {
-            const bool inPlace = m < 2 * FULL_ROWS || k * b.rowStride * i64(sizeof(T)) <= NEAR_BYTES;
-            unpacked = panels.whole.columns;
-            panels.readInPlace(panels.whole, b);
-            if (unpacked && !inPlace) panels.whole.copy = memory;
-            if (inPlace && n % LANES<T> == 0) {
-                panels.readInPlace(panels.rest, b.from(0, unpacked));
-                unpacked = n;
-            }
+    if (isPacked(b) ? isReal<S> || isPair<E> : isReal<S> && b.columnStride == 1) {
+        const bool inPlace = isPacked(b) || m < 2 * FULL_ROWS || k * b.rowStride * i64(sizeof(T)) <= NEAR_BYTES;
+        unpacked = panels.whole.columns;
+        panels.readInPlace(panels.whole, b);
+        if (unpacked && !inPlace) panels.whole.copy = memory;
+        if (isPacked(b) || (inPlace && n % LANES<T> == 0)) {
+            panels.readInPlace(panels.rest, b.from(0, unpacked));
+            unpacked = n;
         }
     }
-    if (unpacked < n) pack(b.from(0, unpacked), k, n - unpacked, memory + unpacked * k);
+    for (i64 j = unpacked; j < n; j += PANEL<T>) {
+        const i64 columns = lesser(PANEL<T>, n - j);
+        const Matrix<S> panel{b.at(0, j), b.rowStride, isPacked(b) ? 1 : b.columnStride};
+        copyRows(panel, k, columns, memory + j * wordsIn<E>(k), roundUp(columns, LANES<T>));
+    }
     return panels;
 }
 
 }  // namespace
 
-template <class S> i64 tileDepth(Matrix<S> b, Shape shape) {
-    // With few rows, reading B is all the work, and memory is fastest when few of its rows are read at a time.
-    const bool streams = b.columnStride == 1 && shape.m < 2 * FULL_ROWS && shape.n * sizeof(S) > 1024;
-    return evenPiece(shape.k, streams ? STREAMED_DEPTH : MAX_DEPTH<Wide<S>>);
-}
+template <class E> i64 tileDepth(i64 k) { return evenPiece(wordsIn<E>(k), MAX_DEPTH<E>) * STEP<E>; }
 
-template <class S>
-void multiplyTiles(Matrix<S> a, Matrix<S> b, Shape shape, i64 depth, const Output<Wide<S>>& out, const Notice& then) {
-    using T = Wide<S>;
-    constexpr i64 LINE = 64 / sizeof(T);
+template <class E, class S, class O>
+void multiplyTilesOf(Matrix<S> a, Matrix<S> b, Shape shape, i64 depth, const Output<O>& out, const Notice& then) {
+    using T = Sum<E>;
     const auto [m, n, k] = shape;
-    const i64 depthBytes = depth * sizeof(T);
+    const i64 words = wordsIn<E>(depth), depthBytes = words * sizeof(E);
 
-    // A is read in place unless it must be widened, or each step along k would fetch a distant line again.
-    const bool columnMajor = a.columnStride != 1;
-    const bool copiesA = !isReal<S> || (columnMajor && depth > 64 && a.columnStride * i64(sizeof(T)) > FAR_BYTES);
+    // A is read in place unless it must be converted, or each step along k would fetch a distant line again.
+    const bool copiesA = !readsInPlace<E>(a, k) || (depth > 64 && a.columnStride * i64(sizeof(T)) > FAR_BYTES);
 
     if constexpr (isReal<S>) {
         // A small product is a single block, and would notice the time that it takes to choose one.
         const bool fewResults = !then || m <= COPIED_ROWS || m * n <= NOTICE_ELEMENTS;
         if (!copiesA && fewResults && k <= depth && packedSize<T>(k, n) * i64(sizeof(T)) <= NEAR_BYTES) {
             alignas(64) T memory[NEAR_BYTES / sizeof(T)];
-            preparePanels(b, shape, memory).multiply(a, m, out);
+            preparePanels<E, O>(b, shape, memory).multiply(a, m, out);
             return then(0, 0, m, n);
         }
     }
@@ -205,30 +192,23 @@ void multiplyTiles(Matrix<S> a, Matrix<S> b, Shape shape, i64 depth, const Outpu
     const i64 width = evenPiece(divideUp(n, PANEL<T>), mostPanels) * PANEL<T>;
 
     const i64 height = (!copiesA && !then) || fewRows ? m : lesser(m, COPIED_ROWS);
-    // An odd number of lines, so that the copy spreads over all of the cache's sets.
-    const i64 stride = (divideUp(columnMajor ? height : depth, LINE) | 1) * LINE;
-    const i64 aSize = copiesA ? stride * (columnMajor ? depth : height) : 0;
+    const CopyOfA<E, S> copy(a, height, depth);
+    const i64 aSize = copiesA ? copy.size : 0;
     // Gathering A costs more than reading its copies again, so they serve every block of B if they are not too many.
     const bool keepsA = height == m || (n > width && m * depthBytes <= KEPT_BYTES);
 
-    const gb::Scratch scratch((depth * width + aSize * (keepsA ? divideUp(m, height) : 1)) * sizeof(T));
-    T* const bCopy = scratch.as<T>();
+    const gb::Scratch scratch((words * width + aSize * (keepsA ? divideUp(m, height) : 1)) * sizeof(E));
+    E* const bCopy = scratch.as<E>();
     i64 told = 0;  // how many whole columns the epilogue has had
     for (i64 p = 0; p < k; p += depth) {
         for (i64 j = 0; j < n; j += width) {
             Shape block{height, lesser(width, n - j), lesser(depth, k - p)};
-            Panels<T> blockOfB = preparePanels(b.from(p, j), block, bCopy);
+            Panels<E, O> blockOfB = preparePanels<E, O>(b.from(p, j), block, bCopy);
             for (i64 i = 0; i < m; i += height) {
                 block.m = lesser(height, m - i);
-                T* const aCopy = bCopy + depth * width + (keepsA ? i / height * aSize : 0);
-                Matrix<T> blockOfA = columnMajor ? Matrix<T>{aCopy, 1, stride} : Matrix<T>{aCopy, stride, 1};
-                if (!copiesA) {
-                    if constexpr (isReal<S>) blockOfA = a.from(i, p);
-                } else if (j == 0 || !keepsA) {
-                    if (columnMajor) copyRows(a.from(i, p).transposed(), block.k, block.m, aCopy, stride);
-                    else copyRows(a.from(i, p), block.m, block.k, aCopy, stride);
-                }
-                blockOfB.multiply(blockOfA, block.m, out.after(p).from(i, j));
+                E* const aCopy = bCopy + words * width + (keepsA ? i / height * aSize : 0);
+                if (copiesA && (j == 0 || !keepsA)) copy.make(a.from(i, p), block.m, block.k, aCopy);
+                blockOfB.multiply(copiesA ? copy.at(aCopy) : asWords<E>(a.from(i, p)), block.m, out.after(p).from(i, j));
                 const i64 right = j + block.n;
                 if (p + depth < k) continue;
                 if (height < m) then(i, j, block.m, block.n);
@@ -243,16 +223,23 @@ template <class T> void multiplyPacked(Matrix<T> a, const T* packed, Shape shape
     const i64 width = greater(1, NEAR_BYTES / (depth * PANEL<T> * sizeof(T))) * PANEL<T>;
     for (i64 j = 0; j < shape.n; j += width) {
         for (i64 p = 0; p < shape.k; p += depth) {
-            Panels<T> b(packed + j * shape.k, shape.k, p, lesser(depth, shape.k - p), lesser(width, shape.n - j));
+            Panels<T, T> b(packed + j * shape.k, shape.k, p, lesser(depth, shape.k - p), lesser(width, shape.n - j));
             b.multiply(a.from(0, p), shape.m, out.after(p).from(0, j));
         }
     }
 }
 
-#define INSTANTIATE_TILES(S, ...)             \
-    template i64 tileDepth(Matrix<S>, Shape); \
-    template void multiplyTiles(Matrix<S>, Matrix<S>, Shape, i64, const Output<Wide<S>>&, const Notice&);
-FLOATS(INSTANTIATE_TILES, )
+#define INSTANTIATE(E, S, O) \
+    template void multiplyTilesOf<E>(Matrix<S>, Matrix<S>, Shape, i64, const Output<O>&, const Notice&);
+#define INSTANTIATE_WIDE(S, ...) INSTANTIATE(Wide<S>, S, Wide<S>)
+FLOATS(INSTANTIATE_WIDE, )
+template i64 tileDepth<f32>(i64);
+template i64 tileDepth<f64>(i64);
+#if GB_PAIRS
+INSTANTIATE(Pair, bf16, f32)
+INSTANTIATE(Pair, bf16, bf16)
+template i64 tileDepth<Pair>(i64);
+#endif
 
 #define INSTANTIATE_PACKED(T, ...) template void multiplyPacked(Matrix<T>, const T*, Shape, const Output<T>&);
 REALS(INSTANTIATE_PACKED, )

@@ -53,6 +53,9 @@ template <class S> FN Vector<Wide<S>> load(const S* from) {
 #elif defined(__AVX2__) && defined(__F16C__) && GB_VECTOR_BYTES == 32
         if constexpr (same<S, f16>) x = _mm256_cvtph_ps(__m128i(bits));
         else x = Vector<f32>(Vector<u32>(_mm256_cvtepu16_epi32(__m128i(bits))) << 16);
+#elif defined(__aarch64__) && GB_VECTOR_BYTES == 16
+        if constexpr (same<S, f16>) x = Vector<f32>(vcvt_f32_f16(float16x4_t(bits)));
+        else x = Vector<f32>(vshll_n_u16(uint16x4_t(bits), 16));
 #else
         f32 wide[LANES<f32>];
 #pragma omp simd
@@ -63,14 +66,40 @@ template <class S> FN Vector<Wide<S>> load(const S* from) {
     return x;
 }
 
+// The bits of `convert<S>` of each lane.
+template <class S> FN Vector<u16, GB_VECTOR_BYTES / 2> narrow(Vector<f32> x) {
+    using Halves = Vector<u16, GB_VECTOR_BYTES / 2>;
+    const auto bits = Vector<u32>(x);
+    if constexpr (same<S, bf16>) {
+        const Vector<u32> rounded = (x != x ? bits | 0x400000u : bits + 0x7fffu + (bits >> 16 & 1)) >> 16;
+#if defined(__AVX2__) && GB_VECTOR_BYTES == 32
+        return Halves(_mm_packus_epi32(_mm256_castsi256_si128(__m256i(rounded)), _mm256_extracti128_si256(__m256i(rounded), 1)));
+#else
+        return __builtin_convertvector(rounded, Halves);
+#endif
+    } else {
+        x = Vector<f32>(x != x ? (bits & 0x80000000u) | 0x7fc00000u : bits);  // the instructions would keep a payload
+#if defined(__AVX512F__) && GB_VECTOR_BYTES == 64
+        return Halves(_mm512_maskz_cvtps_ph(0xffff, x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC));
+#elif defined(__AVX2__) && defined(__F16C__) && GB_VECTOR_BYTES == 32
+        return Halves(_mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+#elif defined(__aarch64__) && GB_VECTOR_BYTES == 16
+        return Halves(vcvt_f16_f32(float32x4_t(x)));
+#else
+        Vector<u32> rounded;
+#pragma omp simd
+        for (int i = 0; i < LANES<f32>; i++) rounded[i] = roundToF16(x[i]).bits;
+        return __builtin_convertvector(rounded, Halves);
+#endif
+    }
+}
+
 template <class S> FN void save(S* to, Vector<Wide<S>> x) {
     if constexpr (isReal<S>) {
         __builtin_memcpy(to, &x, sizeof x);
     } else {
-        f32 wide[LANES<f32>];
-        save(wide, x);
-#pragma omp simd
-        for (int i = 0; i < LANES<f32>; i++) to[i].bits = convert<S>(wide[i]).bits;
+        const auto bits = narrow<S>(x);
+        __builtin_memcpy(to, &bits, sizeof bits);
     }
 }
 
@@ -108,6 +137,7 @@ template <class S> FN void save(S* to, Vector<Wide<S>> x, i64 count) {
 #if defined(__AVX512F__) && GB_VECTOR_BYTES == 64
     if constexpr (same<S, f32>) return _mm512_mask_storeu_ps(to, (1u << count) - 1, x);
     if constexpr (same<S, f64>) return _mm512_mask_storeu_pd(to, (1u << count) - 1, x);
+    if constexpr (!isReal<S>) return _mm256_mask_storeu_epi16(to, (1u << count) - 1, __m256i(narrow<S>(x)));
 #endif
     // AVX2 has masked stores too, but they are slower than this on AMD's processors.
     S all[LANES<Wide<S>>];
@@ -119,13 +149,16 @@ template <class S> FN void save(S* to, Vector<Wide<S>> x, i64 count) {
     }
 }
 
-// Writes the `count` results that start at (row, column), given their sums of products. Every path ends here.
-template <class S> FN void finish(const Output<S>& out, i64 row, i64 column, Vector<Wide<S>> sums, i64 count) {
+// The `count` results that start at (row, column), given their sums of products. Every path ends here.
+template <class S> FN Vector<Wide<S>> blend(const Output<S>& out, i64 row, i64 column, Vector<Wide<S>> sums, i64 count) {
     const auto some = [=](const S* from) { return count == LANES<Wide<S>> ? load(from) : load(from, count); };
-    S* to = out.c + row * out.ldc + column;
-    auto result = mulAdd(sums, broadcast(out.alpha), out.bias ? some(out.bias + column) : Vector<Wide<S>>{});
-    if (out.beta != 0) result = mulAdd(some(to), broadcast(out.beta), result);
-    save(to, result, count);
+    const auto result = mulAdd(sums, broadcast(out.alpha), out.bias ? some(out.bias + column) : Vector<Wide<S>>{});
+    return out.beta != 0 ? mulAdd(some(out.c + row * out.ldc + column), broadcast(out.beta), result) : result;
+}
+
+// Writes them.
+template <class S> FN void finish(const Output<S>& out, i64 row, i64 column, Vector<Wide<S>> sums, i64 count) {
+    save(out.c + row * out.ldc + column, blend(out, row, column, sums, count), count);
 }
 
 // Lane i of the result is lane Pattern::source(i) of a and b laid end to end.
