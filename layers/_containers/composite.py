@@ -99,6 +99,10 @@ class Composite(TapedModule):
                 restoreAttributes(present)
         self._forgetCallsBelow()
 
+    def _walksOnce(self) -> bool:
+        methods = "backward", "updateGrad", "accGradParams", "updateAllGrads"
+        return all(getattr(type(self), name) is getattr(Composite, name) and name not in vars(self) for name in methods)
+
     def _outlined(self, data: Data, options: dict[str, Any]) -> tuple[States, Data, list[Any]]:
         attributes = attributesOf(self)
         output, tape = self._traced(data, options)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextvars import ContextVar
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,6 +17,11 @@ from layers._core.variable import GradReq, Variable
 from layers._tape.call import nameChild
 from layers._tape.lossscale import lossScale
 from layers._tape.tape import LayerCall, Slot, Slots, Tape, checkFits, described, fits, leavesOf
+
+# A layer whose backward pass is about to begin, and the Variables that the walk round it has already decayed.
+_decayedOutside: ContextVar[tuple[Module | None, frozenset[Variable]]] = ContextVar(
+    "decayedOutside", default=(None, frozenset())
+)
 
 
 class _Visit(NamedTuple):
@@ -85,7 +91,8 @@ class _Walk:
     def __init__(self, route: Route, owner: Module, scale: float, momentum: float) -> None:
         self._route, self._owner, self._scale, self._momentum = route, owner, scale, momentum
         self._shares: dict[Slot, list[Any]] = {}
-        self._decayed: set[Variable] = set()
+        layer, decayed = _decayedOutside.get()
+        self._decayed: set[Variable] = set(decayed) if layer is owner else set()
 
     def give(self, slots: Slots, grad: Data) -> None:
         if type(slots) is not Slot:
@@ -142,8 +149,7 @@ class _Walk:
         try:
             if updParamGrads and not takesMomentum:
                 self.decay(survey.written)
-            momentum = self._momentumFor(survey.written) if updParamGrads and survey.written else self._momentum
-            grad = call.backward(self.collect(results), updParamGrads, updGrad, self._scale, momentum)
+            grad = self._backward(call, self.collect(results), survey.written if updParamGrads else [], updGrad)
             if updGrad:
                 exact = type(sources) is Slot and type(grad) is GPUArray and signature(grad) is sources.like
                 if not (exact or fits(grad, sources, self._route.unchecked)):
@@ -154,6 +160,19 @@ class _Walk:
         except Exception as error:
             nameChild(error, self._owner, call.layer)
             raise
+
+    def _backward(self, call: LayerCall, grad: Data, written: list[Variable], updGrad: bool) -> Data:
+        """A layer that shares some Variables, as a trunk with a tied head, need not have its others zeroed first."""
+        arguments, layer = (grad, self._route.updParamGrads, updGrad, self._scale), call.layer
+        if self._decayed.isdisjoint(written) or not (isinstance(layer, TapedModule) and layer._walksOnce()):
+            return call.backward(*arguments, self._momentumFor(written))
+        outside = _decayedOutside.get()
+        try:
+            _decayedOutside.set((layer, frozenset(self._decayed.intersection(written))))
+            self._decayed.update(written)
+            return call.backward(*arguments, self._momentum)
+        finally:
+            _decayedOutside.set(outside)
 
     def _momentumFor(self, variables: list[Variable]) -> float:
         """The momentum for the next work on these gradients: 1 if some have had theirs, and the rest now get it."""
@@ -179,6 +198,10 @@ class TapedModule(Module):
 
     def _walkBack(self, tape: Tape, grad: Data, updParamGrads: bool, updGrad: bool, *factors: float) -> Data:
         return Route(tape, updParamGrads, updGrad).walk(self, tape.work(), grad, *factors)
+
+    def _walksOnce(self) -> bool:
+        """Whether `backward` is sure to be one walk and nothing else."""
+        return False
 
     def _awaitsVars(self) -> bool:
         return False

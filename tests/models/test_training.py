@@ -12,6 +12,7 @@ from layers import SGD, Adam, CrossEntropy, ModuleError, Trainer, addLoRA, loadL
 from layers.models import GPT, ResNet, fromPretrained
 from tests.models import reference
 from tests.models.reference import CONTEXT, DEPTH, HEADS, IDS, LENGTHS, PIXELS, SIZE, VOCABULARY, errorOf, run
+from tests.support import launches
 
 LABELS = np.array([2, 0, 1])
 KINDS = [reference.Bert, reference.DistilBert, reference.GPT2, reference.Llama, reference.ViT, reference.ResNet]
@@ -201,3 +202,20 @@ def test_a_new_head_is_saved_with_the_adapters_even_if_it_is_frozen(tmp_path):
     saveLoRA(tmp_path / "adapters", net)
     loaded = loadLoRA(tmp_path / "adapters", fromPretrained(tmp_path, classes=3))
     np.testing.assert_array_equal(predict(loaded, PIXELS), predict(net, PIXELS))
+
+
+@pytest.mark.parametrize("recompute", [False, True])
+def test_a_tied_head_zeroes_no_gradient_and_momentum_applies_once(device, recompute):
+    net, ids = GPT(7, 4, 1, 2, 8), gpuarray.to_gpu(np.arange(8).reshape(2, 4) % 7)
+    net.trunk.recompute, grad = recompute, random.normal(size=(2, 4, 7))
+
+    def backward(momentum):
+        net(ids)
+        net.backward(grad, updGrad=False, momentum=momentum)
+
+    backward(0)
+    first = {name: var.grad.get() for name, var in net.vars.items()}
+    assert launches(lambda: backward(0))["Fill"] == 1  # the table of positions, of which a pass writes only some rows
+    backward(0.5)
+    for name, var in net.vars.items():
+        np.testing.assert_allclose(var.grad.get(), 1.5 * first[name], 1e-5, 1e-6)
