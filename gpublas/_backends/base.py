@@ -315,7 +315,7 @@ class Backend(ABC):
 
     fused: frozenset[str] = frozenset()
     """The composites that it runs as one command: "bias" in a product, "mirror" in a `Syrk`, and the sources of its
-    `Fused` kernels."""
+    `Fused` kernels. With "pairs", those may multiply bfloat16 without widening it."""
 
     hostMemory = False
     """Whether its addresses are the host's, so that NumPy can work on them."""

@@ -171,7 +171,7 @@ def attend(q: GPUArray, k: GPUArray, v: GPUArray, sight: Sight, scale: float, no
 
 def _launch(kernel: Fused, own: list[Any], q: GPUArray, k: GPUArray, v: GPUArray, sight: Sight, scale: float) -> None:
     problem = *fieldsOf(q), *fieldsOf(k), *fieldsOf(v), *sight, len(q), q.shape[3], v.shape[3], scale
-    kernel(q.size, sight.keys, *own, *problem)
+    kernel(q.size, sight.keys, *own, *problem, "pairs" in q._layout.device.backend.fused)
 
 
 def _seenKeys(k: GPUArray, v: GPUArray, sight: Sight) -> list[GPUArray]:

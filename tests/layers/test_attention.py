@@ -82,6 +82,17 @@ def test_dtypes(method, dtype, queries):
     check(arrays, causal=True, lengths=np.int32([37, 30]), mask=mask, scale=0.25)
 
 
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize(
+    "sizes",
+    [(2, 2, 1, 5, 5, 1, 1), (1, 2, 2, 151, 301, 33, 17), (1, 1, 1, 67, 531, 96, 112), (1, 2, 1, 45, 19, 3, 80)],
+    ids=str,
+)
+def test_bfloat16_with_odd_sizes(sizes, causal):
+    """Some processors multiply it two elements at a time."""
+    check(inputs(*sizes, np.dtype("bfloat16")), causal=causal)
+
+
 @eachLayout
 def test_any_strides(method, layout):
     options = {"lengths": np.int64([9, 4]), "mask": sample((2, 2, 6, 9), bool)}
@@ -112,11 +123,12 @@ def test_huge_scores_and_a_huge_finite_mask(method, queries):
 @pytest.mark.parametrize("tokens", [2, 70])
 @pytest.mark.parametrize("by", ["both lengths", "lengths", "mask"])
 @pytest.mark.parametrize("junk", [np.nan, np.inf])
-def test_padding_affects_nothing(method, tokens, by, junk):
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_padding_affects_nothing(method, tokens, by, junk, dtype):
     lengths = np.int32([tokens, tokens // 2, 0])
     real = (np.arange(tokens) < lengths[:, None])[:, None, :, None]
-    arrays = [x * real for x in inputs(3, 2, 1, tokens, tokens, 4, 4)]
-    spoiled = [np.where(real, x, np.float32(junk)) for x in arrays]
+    arrays = [x * real for x in inputs(3, 2, 1, tokens, tokens, 4, 4, np.dtype(dtype))]
+    spoiled = [np.where(real, x, x.dtype.type(junk)) for x in arrays]
     options = {"mask": real & real.swapaxes(2, 3)} if by == "mask" else {"lengths": lengths}
     if by == "both lengths":
         options["queryLengths"] = lengths
@@ -133,8 +145,9 @@ def test_padding_affects_nothing(method, tokens, by, junk):
 
 @pytest.mark.parametrize("queries", [1, 8])
 @pytest.mark.parametrize("which", [1, 2, 3])
-def test_a_nan_that_is_seen_shows(method, queries, which):
-    arrays = inputs(2, 1, 1, queries, 5, 4, 4)
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_nan_that_is_seen_shows(method, queries, which, dtype):
+    arrays = inputs(2, 1, 1, queries, 5, 4, 4, np.dtype(dtype))
     arrays[which][0, 0, 0, 0] = np.nan
     y, ofQ, *_ = (x.get() for x in bothPasses(arrays))
     assert np.isnan(y[0, 0, 0, 0]) and np.isnan(ofQ[0, 0, 0]).all() and np.isfinite(y[1]).all()

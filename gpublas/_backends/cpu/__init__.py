@@ -57,6 +57,8 @@ class CpuBackend(Backend):
     def __init__(self) -> None:
         self._setting = _chooseIsa()
         self.isa = self._setting.removesuffix(_PAIRS)
+        if self._setting != self.isa:
+            self.fused |= {"pairs"}
         _native.setThreadCount(_chooseThreads())
 
     def allocate(self, nbytes: int) -> int:

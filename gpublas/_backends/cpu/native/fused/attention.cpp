@@ -22,18 +22,58 @@ template <class S> struct Problem {
     Sight<S> sight;
     i64 samples, keySize, valueSize;
     f64 scale;
+    i64 inPairs;  // whether the processor multiplies bfloat16 as it is
 
-    // A narrower block wastes less beside the diagonal, and a wider one multiplies faster.
+    // A narrower block wastes less beside the diagonal, and a wider one reads the keys less often.
     FN i64 blockQueries() const {
         constexpr i64 NARROW = LANES<T> == 16 ? 32 : 16;
-        return sight.causal && sight.keys <= 16 * NARROW ? NARROW : MOST_QUERIES;
+        return sight.keys <= 16 * NARROW ? NARROW : MOST_QUERIES;
     }
 
     // Roughly, in additions.
-    FN i64 headCost() const { return sight.queries * sight.keys * divideUp(keySize + valueSize, 16); }
+    FN i64 headCost() const { return (sight.queries * sight.keys + 32 * (sight.queries + sight.keys)) * divideUp(keySize + valueSize, 16); }
 
-    FN S* ofQuery(S* result, i64 size, i64 sample, i64 head, i64 query) const {
-        return result + ((sample * sight.queries + query) * sight.heads + head) * size;
+    // Calls body(E{}) for the words that the products take.
+    template <class Body> FN void withWords(Body body) const {
+        if constexpr (same<S, bf16> && GB_PAIRS)
+            if (inPairs) return body(Pair{});
+        body(T{});
+    }
+
+    // The places of results that have a row for each query, and of those that have one for each key.
+    FN Heads<S> ofQueries(const S* result, i64 size) const { return {result, sight.queries * sight.heads * size, size, sight.heads * size}; }
+    FN Heads<S> ofKeys(const S* result, i64 size) const { return {result, sight.keys * sight.kvHeads * size, size, sight.kvHeads * size}; }
+};
+
+// Writes `rows` rows of a result from a sheet, times their factors if there are any. Beyond the first `filled` they are zero.
+template <class S>
+APART void write(Sheet<Wide<S>> from, const Wide<S>* factors, i64 filled, i64 rows, i64 size, Matrix<S> result) {
+    using T = Wide<S>;
+    constexpr i64 W = LANES<T>;
+    S* to = const_cast<S*>(result.data);
+    for (i64 i = 0; i < rows; i++, to += result.rowStride) {
+        const T factor = i >= filled ? 0 : factors ? factors[i] : 1;
+        const auto part = [&](i64 j) __attribute__((always_inline)) { return factor == 0 ? Vector<T>{} : load(from.row(i) + j) * factor; };
+        i64 j = 0;
+        for (; j + W <= size; j += W) save(to + j, part(j));
+        if (j < size) save(to + j, part(j), size - j);
+    }
+}
+
+// A head of keys in one sample, with the queries' heads that share it.
+template <class S> struct Group {
+    const Problem<S>& problem;
+    const i64 number;
+    const Sight<S>& sight = problem.sight;
+    const i64 sample = number / sight.kvHeads, kvHead = number % sight.kvHeads, firstHead = kvHead * sight.group();
+
+    FN bool exists() const { return sample < problem.samples; }
+    FN i64 keysReached() const { return sight.queriesOf(sample) ? sight.reach(sample, sight.queriesOf(sample) - 1) : 0; }
+    FN Matrix<S> rowsOf(const Heads<S>& x) const { return {x.at(sample, kvHead, 0), x.stride, 1}; }
+
+    FN void announceKeys(NextRows& next, const Heads<S>& x, i64 size) const { next.add(x.at(sample, kvHead, 0), x.stride, keysReached(), size); }
+    FN void announceQueries(NextRows& next, const Heads<S>& x, i64 size) const {
+        next.add(x.at(sample, firstHead, 0), x.stride, sight.queriesOf(sample), size);
     }
 };
 
@@ -47,18 +87,19 @@ template <class S> struct Block {
     const i64 reach = count ? sight.reach(sample, first + count - 1) : 0;
     const i64 number = sight.numberOf(sample, head, first);
 
-    APART void read(const Heads<S>& x, Sheet<T> to) const {
-        gemm::copyRows<S>({x.at(sample, head, first), x.stride, 1}, count, to.columns, to.data, to.stride);
-    }
+    FN Matrix<S> rowsOf(const Heads<S>& x) const { return {x.at(sample, head, first), x.stride, 1}; }
 
-    FN void readTransposed(const Heads<S>& x, i64 size, T* to) const {
-        gemm::copyRows<S>({x.at(sample, head, first), 1, x.stride}, size, count, to, lanes);
+    // Rows of the block as a right factor, with a lane for each query.
+    template <class E> FN Sheet<E> transposed(Matrix<S> rows, i64 size, E* room) const {
+        const Sheet<E> sheet{room, lanes};
+        sheet.copyDown(rows.transposed(), size, count);
+        return sheet;
     }
 
     // Fills a tile with the scores of its keys, or returns false if the mask hides them all. `spare` is overwritten.
-    APART bool score(Tile<T> tile, Sheet<T> keys, const T* qT, T scale, T* spare) const {
+    template <class E> FN bool score(Tile<T> tile, Sheet<E> keys, Sheet<E> qT, i64 size, T scale, T* spare, NextRows& next) const {
         if (sight.mask && !readMask(tile, spare)) return false;
-        multiply(keys.from(tile.first), {qT, lanes, 1}, {tile.keys, lanes, keys.columns}, {tile.data, lanes, scale});
+        Product<E>{keys.from(tile.first).matrix(), qT, tile.keys, wordsIn<E>(size), {tile.data, lanes}, scale, false}.run(next);
         if (sight.mask) tile.addBias(spare);
         if (sight.causal) tile.hideLater(sight.ownKey(sample, first));
         return true;
@@ -67,7 +108,7 @@ template <class S> struct Block {
     FN Dropping<T> dropping() const { return {sight.seeds + number, count, u32(sight.threshold), T(sight.boost)}; }
 
 private:
-    FN bool readMask(Tile<T> tile, T* bias) const {
+    APART bool readMask(Tile<T> tile, T* bias) const {
         bool seen = false;
         const i64 distinct = sight.maskQueryStride ? count : 1;
         for (i64 key = tile.first; key < tile.first + tile.keys; key++, bias += lanes) {
@@ -81,46 +122,24 @@ private:
     }
 };
 
-// Writes rows of a sheet, or zeros beyond the first `filled`.
-template <class S>
-APART void write(Sheet<Wide<S>> from, i64 filled, i64 rows, S* to, i64 stride) {
-    constexpr i64 W = LANES<Wide<S>>;
-    for (i64 i = 0; i < rows; i++, to += stride)
-        for (i64 j = 0; j < from.columns; j += W)
-            save(to + j, i < filled ? load(from.row(i) + j) : Vector<Wide<S>>{}, lesser(W, from.columns - j));
-}
+// One thread's memory, which it cuts into sheets.
+template <class T> class Workspace {
+public:
+    // With room for two tiles, and for so many sheets with a row for each key, and for each query of a block.
+    template <class S> FN Workspace(const Problem<S>& problem, i64 ofKeys, i64 ofQueries)
+        : memory(sizeof(T) * (2 * TILE_SCORES + (ofKeys * problem.sight.keys + ofQueries * MOST_QUERIES) *
+                                                    roundUp(greater(problem.keySize, problem.valueSize), LANES<T>))) {}
 
-// One thread's memory, with dense and widened copies of the keys and values of one head.
-template <class S> struct Workspace {
-    using T = Wide<S>;
-    const Problem<S>& problem;
-    const i64 widest = roundUp(greater(problem.keySize, problem.valueSize), LANES<T>);
+    template <class E = T> FN E* take(i64 count) { return reinterpret_cast<E*>((next += count) - count); }
+
+    template <class E = T> FN Sheet<E> sheet(i64 rows, i64 columns) {
+        const i64 stride = roundUp(columns, LANES<T>);
+        return {take<E>(rows * stride), stride};
+    }
+
+private:
     const gb::Scratch memory;
     T* next = memory.as<T>();
-    const Sheet<T> keys = sheet(problem.sight.keys, problem.keySize), values = sheet(problem.sight.keys, problem.valueSize);
-    T *const scores = take(TILE_KEYS * MOST_QUERIES), *const spare = take(TILE_KEYS * MOST_QUERIES);
-
-    // With room for further sheets with a row for each key, and for each query of a block.
-    FN Workspace(const Problem<S>& problem, i64 ofKeys, i64 ofQueries)
-        : problem(problem),
-          memory(sizeof(T) * (((2 + ofKeys) * problem.sight.keys + ofQueries * MOST_QUERIES) * widest +
-                              2 * TILE_KEYS * MOST_QUERIES)) {}
-
-    FN T* take(i64 count) { return (next += count) - count; }
-
-    FN Sheet<T> sheet(i64 rows, i64 columns) {
-        const i64 stride = roundUp(columns, LANES<T>);
-        return {take(rows * stride), columns, stride};
-    }
-
-    // Returns the number of keys that some query reaches.
-    APART i64 readHead(i64 sample, i64 kvHead) const {
-        const i64 queries = problem.sight.queriesOf(sample), count = queries ? problem.sight.reach(sample, queries - 1) : 0;
-        const Heads<S>&k = problem.k, &v = problem.v;
-        gemm::copyRows<S>({k.at(sample, kvHead, 0), k.stride, 1}, count, keys.columns, keys.data, keys.stride);
-        gemm::copyRows<S>({v.at(sample, kvHead, 0), v.stride, 1}, count, values.columns, values.data, values.stride);
-        return count;
-    }
 };
 
 template <class S> struct Attend {
@@ -138,44 +157,58 @@ template <class S> struct Attend {
             return shareOut(problem.samples * sight.heads, cost, 1, [this](i64 first, i64 end) { single(first, end); });
         }
         // Where there are few heads, threads deal out the blocks of each.
-        const i64 pairs = problem.samples * sight.kvHeads, blocks = sight.group() * divideUp(sight.queries, problem.blockQueries());
-        const i64 parts = lesser(blocks, divideUp(4 * gb::threadCount() - 3, pairs));
+        const i64 groups = problem.samples * sight.kvHeads, blocks = sight.group() * divideUp(sight.queries, problem.blockQueries());
+        const i64 parts = lesser(blocks, divideUp(4 * gb::threadCount() - 3, groups));
         const i64 cost = divideUp(sight.group() * problem.headCost(), parts);
-        shareOut(pairs * parts, cost, 1, [&](i64 first, i64 end) { tiled(first, end, parts); });
+        problem.withWords([&](auto word) {
+            shareOut(groups * parts, cost, 1, [&](i64 task, i64 end) {
+                for (; task < end; task++) tiled<decltype(word)>({problem, task / parts}, task % parts, parts);
+            });
+        });
     }
 
-    APART void tiled(i64 task, i64 end, i64 parts) const {
+    // Takes every block of a group whose number leaves `part` when it is divided by `parts`.
+    template <class E> APART void tiled(const Group<S>& group, i64 part, i64 parts) const {
         const Sight<S>& sight = problem.sight;
-        Workspace<S> space(problem, 0, 2);
-        T* const qT = space.take(problem.keySize * MOST_QUERIES);
-        const Sheet<T> sums = space.sheet(MOST_QUERIES, problem.valueSize);
+        const i64 keySize = problem.keySize, valueSize = problem.valueSize, reached = group.keysReached();
         const i64 step = problem.blockQueries(), blocks = divideUp(sight.queries, step);
-        for (; task < end; task++) {
-            const i64 sample = task / parts / sight.kvHeads, kvHead = task / parts % sight.kvHeads;
-            space.readHead(sample, kvHead);
-            for (i64 place = task % parts; place < sight.group() * blocks; place += parts) {
-                const i64 head = kvHead * sight.group() + place / blocks, first = place % blocks * step;
-                attend({sight, sample, head, first, lesser(step, sight.queries - first)}, space, qT, sums);
-            }
-        }
-    }
+        const Heads<S> results = problem.ofQueries(y, valueSize);
 
-    FN void attend(const Block<S>& block, const Workspace<S>& space, T* qT, Sheet<T> sums) const {
-        RunningSoftmax<T> softmax;
-        bool started = false;
-        block.readTransposed(problem.q, problem.keySize, qT);
-        for (Tile<T> tile{space.scores, block.lanes}; tile.advance(block.reach);) {
-            if (!block.score(tile, space.keys, qT, T(problem.scale), space.spare)) continue;
-            softmax.exponentiate(tile);
-            if (block.sight.seeds) block.dropping().apply(tile);
-            if (started) sums.scaleRows(block.count, softmax.shrinkage);
-            const gemm::Output<T> out{sums.data, sums.stride, 1, T(started)};
-            multiply(tile.byQuery(), space.values.from(tile.first), {block.count, sums.stride, tile.keys}, out);
-            started = true;
+        Workspace<T> space(problem, 2, 2);
+        const Sheet<E> keys = space.template sheet<E>(reached, wordsIn<E>(keySize));
+        const Sheet<E> values = space.template sheet<E>(wordsIn<E>(reached), valueSize);
+        const Sheet<T> sums = space.sheet(step, valueSize);
+        E* const ofQT = space.template take<E>(wordsIn<E>(keySize) * step);
+        T *const scores = space.take(TILE_SCORES), *const spare = space.take(TILE_SCORES);
+        keys.copyAlong(group.rowsOf(problem.k), reached, keySize);
+        values.copyDown(group.rowsOf(problem.v), reached, valueSize);
+
+        NextRows next;
+        if (const Group<S> following{problem, group.number + 1}; following.exists() && parts == 1) {
+            following.announceQueries(next, results, valueSize);
+            following.announceQueries(next, problem.q, keySize);
+            following.announceKeys(next, problem.v, valueSize);
+            following.announceKeys(next, problem.k, keySize);
         }
-        softmax.finish(sums, block.count, block.queries, normalisers ? normalisers + block.number : nullptr);
-        S* const to = problem.ofQuery(y, sums.columns, block.sample, block.head, block.first);
-        write(sums, block.count, block.queries, to, block.sight.heads * sums.columns);
+
+        for (i64 place = part; place < sight.group() * blocks; place += parts) {
+            const i64 first = place % blocks * step;
+            const Block<S> block{sight, group.sample, group.firstHead + place / blocks, first, lesser(step, sight.queries - first)};
+            const Sheet<E> qT = block.transposed(block.rowsOf(problem.q), keySize, ofQT);
+            RunningSoftmax<E> softmax(block.lanes);
+            bool started = false;
+            for (Tile<T> tile{scores, block.lanes}; tile.advance(block.reach, TILE_SCORES / step);) {
+                if (!block.score(tile, keys, qT, keySize, T(problem.scale), spare, next)) continue;
+                softmax.exponentiate(tile);
+                if (sight.seeds) block.dropping().apply(tile);
+                if (started) sums.scaleRows(block.count, softmax.factors);
+                const Matrix<E> weights = tile.template byQuery<E>(scores);
+                Product<E>{weights, values.from(tile.first / STEP<E>), block.count, wordsIn<E>(tile.keys), sums, 1, started}.run(next);
+                started = true;
+            }
+            softmax.finish(block.count, block.queries, normalisers ? normalisers + block.number : nullptr);
+            write(sums, softmax.factors, block.count, block.queries, valueSize, block.rowsOf(results));
+        }
     }
 
     // For decoding. Vectors run along a head's elements, and the keys and values are read where they lie.
@@ -194,7 +227,7 @@ template <class S> struct Attend {
                 if (normalisers) normalisers[row.number] = z;
 
                 const S* const values = problem.v.at(sample, kvHead, 0);
-                S* const to = problem.ofQuery(y, problem.valueSize, sample, head, query);
+                S* const to = const_cast<S*>(problem.ofQueries(y, problem.valueSize).at(sample, head, query));
                 const i64 keys = z.inverseSum == 0 ? 0 : row.reach;
                 i64 j = 0;
                 for (; j + 4 * W <= problem.valueSize; j += 4 * W) mix<4>(weights, keys, z.inverseSum, values + j, to + j, W);
@@ -241,74 +274,91 @@ template <class S> struct AttendGrad {
     Problem<S> problem;
     Extent extent;
 
-    struct Memory : Workspace<S> {
-        const i64 keyCount = this->problem.sight.keys, keySize = this->problem.keySize, valueSize = this->problem.valueSize;
-        const Sheet<T> ofK = this->sheet(keyCount, keySize), ofV = this->sheet(keyCount, valueSize);
-        const Sheet<T> q = this->sheet(MOST_QUERIES, keySize), ofQ = this->sheet(MOST_QUERIES, keySize);
-        const Sheet<T> grad = this->sheet(MOST_QUERIES, valueSize);
-        T *const qT = this->take(keySize * MOST_QUERIES), *const gradT = this->take(valueSize * MOST_QUERIES);
-        T* const yT = this->take(valueSize * MOST_QUERIES);
-
-        FN explicit Memory(const Problem<S>& problem) : Workspace<S>(problem, 2, 6) {}
+    // The sheets for a group that reaches `reached` keys, in blocks of `step` queries.
+    template <class E> struct Sheets {
+        const Problem<S>& problem;
+        const i64 reached, step, keySize = problem.keySize, valueSize = problem.valueSize;
+        Workspace<T> space{problem, 5, 6};
+        const Sheet<E> keys = space.template sheet<E>(reached, wordsIn<E>(keySize));
+        const Sheet<E> keysDown = isPair<E> ? space.template sheet<E>(wordsIn<E>(reached), keySize) : keys;
+        const Sheet<E> values = space.template sheet<E>(reached, wordsIn<E>(valueSize));
+        const Sheet<T> ofK = space.sheet(reached, keySize), ofV = space.sheet(reached, valueSize), ofQ = space.sheet(step, keySize);
+        const Sheet<E> q = space.template sheet<E>(wordsIn<E>(step), keySize), grad = space.template sheet<E>(wordsIn<E>(step), valueSize);
+        E *const qT = space.template take<E>(wordsIn<E>(keySize) * step), *const gradT = space.template take<E>(wordsIn<E>(valueSize) * step);
+        T *const scores = space.take(TILE_SCORES), *const spare = space.take(TILE_SCORES);
+        T* const cleared = space.sheet(step, greater(keySize, valueSize)).data;
     };
 
     void run() const {
-        const i64 pairs = problem.samples * problem.sight.kvHeads, cost = 2 * problem.sight.group() * problem.headCost();
-        shareOut(pairs, cost, 1, [this](i64 first, i64 end) { work(first, end); });
+        const i64 groups = problem.samples * problem.sight.kvHeads, cost = 2 * problem.sight.group() * problem.headCost();
+        problem.withWords([&](auto word) {
+            shareOut(groups, cost, 1, [&](i64 number, i64 end) {
+                for (; number < end; number++) work<decltype(word)>({problem, number});
+            });
+        });
     }
 
-    APART void work(i64 pair, i64 end) const {
+    template <class E> APART void work(const Group<S>& group) const {
         const Sight<S>& sight = problem.sight;
-        const Memory space(problem);
-        for (const i64 step = problem.blockQueries(); pair < end; pair++) {
-            const i64 sample = pair / sight.kvHeads, kvHead = pair % sight.kvHeads, keys = space.readHead(sample, kvHead);
-            space.ofK.clear(0, keys);
-            space.ofV.clear(0, keys);
-            for (i64 head = kvHead * sight.group(); head < (kvHead + 1) * sight.group(); head++)
-                for (i64 first = 0; first < sight.queries; first += step)
-                    passBack({sight, sample, head, first, lesser(step, sight.queries - first)}, space);
-            const i64 place = sample * sight.keys * sight.kvHeads + kvHead;
-            write(space.ofK, keys, sight.keys, ofK + place * space.keySize, sight.kvHeads * space.keySize);
-            write(space.ofV, keys, sight.keys, ofV + place * space.valueSize, sight.kvHeads * space.valueSize);
+        const i64 keySize = problem.keySize, valueSize = problem.valueSize, reached = group.keysReached();
+        const Sheets<E> sheets{problem, reached, problem.blockQueries()};
+        sheets.keys.copyAlong(group.rowsOf(problem.k), reached, keySize);
+        if (isPair<E>) sheets.keysDown.copyDown(group.rowsOf(problem.k), reached, keySize);
+        sheets.values.copyAlong(group.rowsOf(problem.v), reached, valueSize);
+        sheets.ofK.clear(reached);
+        sheets.ofV.clear(reached);
+
+        NextRows next;
+        const Heads<S> keyResults = problem.ofKeys(ofK, keySize), valueResults = problem.ofKeys(ofV, valueSize);
+        if (const Group<S> following{problem, group.number + 1}; following.exists()) {
+            following.announceQueries(next, problem.ofQueries(ofQ, keySize), keySize);
+            following.announceQueries(next, y, valueSize);
+            following.announceQueries(next, grad, valueSize);
+            following.announceQueries(next, problem.q, keySize);
+            following.announceKeys(next, problem.v, valueSize);
+            following.announceKeys(next, problem.k, keySize);
         }
+        group.announceKeys(next, valueResults, valueSize);
+        group.announceKeys(next, keyResults, keySize);
+
+        for (i64 head = group.firstHead; head < group.firstHead + sight.group(); head++)
+            for (i64 first = 0; first < sight.queries; first += sheets.step)
+                passBack({sight, group.sample, head, first, lesser(sheets.step, sight.queries - first)}, sheets, next);
+        write<S>(sheets.ofK, nullptr, reached, sight.keys, keySize, group.rowsOf(keyResults));
+        write<S>(sheets.ofV, nullptr, reached, sight.keys, valueSize, group.rowsOf(valueResults));
     }
 
-    FN void passBack(const Block<S>& block, const Memory& space) const {
+    template <class E> FN void passBack(const Block<S>& block, const Sheets<E>& sheets, NextRows& next) const {
         const T scale = T(problem.scale);
-        const i64 count = block.count, lanes = block.lanes;
-        const SoftmaxGrad<T> softmax = prepare(block, space);
+        const i64 count = block.count, lanes = block.lanes, keySize = problem.keySize, valueSize = problem.valueSize;
+        const SoftmaxGrad<E> softmax(normalisers + block.number, count, block.rowsOf(grad), block.rowsOf(y), valueSize);
+
+        // Copies the block's rows, and gives their transpose. As in PrepareQueries, those that do not count are zero.
+        const auto read = [&](const Heads<S>& x, i64 size, Sheet<E> down, E* room) {
+            const Matrix<S> rows = softmax.withoutBlind(block.rowsOf(x), count, size, sheets.cleared);
+            down.copyDown(rows, count, size);
+            return block.transposed(rows, size, room);
+        };
+        const Sheet<E> qT = read(problem.q, keySize, sheets.q, sheets.qT), gradT = read(grad, valueSize, sheets.grad, sheets.gradT);
+
         bool started = false;
-        for (Tile<T> weights{space.scores, lanes}; weights.advance(block.reach);) {
-            if (!block.score(weights, space.keys, space.qT, scale, space.spare)) continue;
-            const i64 first = weights.first, keys = weights.keys;
-            const Tile<T> grads{space.spare, lanes, first, keys};
-            multiply(space.values.from(first), {space.gradT, lanes, 1}, {keys, lanes, space.valueSize}, {grads.data, lanes});
+        for (Tile<T> weights{sheets.scores, lanes}; weights.advance(block.reach, TILE_SCORES / sheets.step);) {
+            if (!block.score(weights, sheets.keys, qT, keySize, scale, sheets.spare, next)) continue;
+            const i64 first = weights.first, keys = weights.keys, queryWords = wordsIn<E>(count);
+            const Tile<T> grads{sheets.spare, lanes, first, keys};
+            Product<E>{sheets.values.from(first).matrix(), gradT, keys, wordsIn<E>(valueSize), {grads.data, lanes}, 1, false}.run(next);
             if (block.sight.seeds) block.dropping().apply(grads);
             softmax.apply(weights, grads);
             if (block.sight.seeds) block.dropping().apply(weights);
 
-            const Sheet<T>&ofQ = space.ofQ, &ofK = space.ofK, &ofV = space.ofV;
-            multiply(weights.byKey(), space.grad.from(0), {keys, ofV.stride, count}, {ofV.row(first), ofV.stride, 1, 1});
-            multiply(grads.byKey(), space.q.from(0), {keys, ofK.stride, count}, {ofK.row(first), ofK.stride, scale, 1});
-            const gemm::Output<T> out{ofQ.data, ofQ.stride, scale, T(started)};
-            multiply(grads.byQuery(), space.keys.from(first), {count, ofQ.stride, keys}, out);
+            T* const room = weights.data;  // each factor in turn
+            Product<E>{weights.template byKey<E>(room), sheets.grad, keys, queryWords, sheets.ofV.from(first), 1, true}.run(next);
+            Product<E>{grads.template byKey<E>(room), sheets.q, keys, queryWords, sheets.ofK.from(first), scale, true}.run(next);
+            const Sheet<E> down = sheets.keysDown.from(first / STEP<E>);
+            Product<E>{grads.template byQuery<E>(room), down, count, wordsIn<E>(keys), sheets.ofQ, scale, started}.run(next);
             started = true;
         }
-        S* const to = problem.ofQuery(ofQ, space.keySize, block.sample, block.head, block.first);
-        write(space.ofQ, started ? count : 0, block.queries, to, block.sight.heads * space.keySize);
-    }
-
-    // Reads the block's q and gradient, by rows and transposed. As in PrepareQueries, those that do not count are zero.
-    FN SoftmaxGrad<T> prepare(const Block<S>& block, const Memory& space) const {
-        block.read(problem.q, space.q);
-        block.read(grad, space.grad);
-        block.readTransposed(problem.q, space.keySize, space.qT);
-        block.readTransposed(grad, space.valueSize, space.gradT);
-        block.readTransposed(y, space.valueSize, space.yT);
-        const SoftmaxGrad<T> softmax(normalisers + block.number, block.count, space.gradT, space.yT, space.valueSize);
-        softmax.clearBlind(block.count, space.q, space.qT);
-        softmax.clearBlind(block.count, space.grad, space.gradT);
-        return softmax;
+        write<S>(sheets.ofQ, nullptr, started ? count : 0, block.queries, keySize, block.rowsOf(problem.ofQueries(ofQ, keySize)));
     }
 };
 

@@ -2,70 +2,77 @@
 // query, so that no sum runs across the lanes of a vector.
 #pragma once
 
-using gemm::broadcast, gemm::LANES, gemm::load, gemm::roundUp, gemm::save, gemm::Vector;
+#include "sheets.h"
 
-// For what several types share, and what is called seldom: inlining it would only slow the build.
-#define APART __attribute__((noinline))
+constexpr i64 MOST_QUERIES = 64;   // of a block
+constexpr i64 TILE_SCORES = 4096;  // they stay in the level 1 cache
 
-constexpr i64 MOST_QUERIES = 64;  // of a block
-constexpr i64 TILE_KEYS = 128;
-
-template <class T> FN void multiply(gemm::Matrix<T> a, gemm::Matrix<T> b, gemm::Shape shape, const gemm::Output<T>& out) {
-    gemm::multiplyTiles(a, b, shape, shape.k, out);
-}
-
-// eˣ for x ≤ 0. What would be subnormal is 0, as the products would be slow on it.
-template <class T> FN Vector<T> expOfGaps(Vector<T> gaps) {
-    T lanes[LANES<T>];
-    save(lanes, gaps);
-    INDEPENDENT _Pragma("GCC unroll 1")
-    for (int i = 0; i < LANES<T>; i++) {
-        if constexpr (same<T, f32>) {
-            const Exponential e(lanes[i]);
-            lanes[i] = lanes[i] < -70 ? 0.f : powerOfTwo(e.n) * e.fraction + powerOfTwo(e.n);
-        } else {
-            lanes[i] = exp(lanes[i]);
-        }
+// eˣ for x ≤ 0, as exactly as a word E can hold it. What would be subnormal is 0, as the products would be slow on it.
+template <class E> FN Vector<Sum<E>> expOfGaps(Vector<Sum<E>> gaps) {
+    using V = Vector<Sum<E>>;
+    if constexpr (same<E, f64>) {
+        f64 lanes[LANES<f64>];
+        save(lanes, gaps);
+        INDEPENDENT _Pragma("GCC unroll 1")
+        for (int i = 0; i < LANES<f64>; i++) lanes[i] = expOfNegative(lanes[i]);
+        return load(lanes);
+    } else {
+        // As 2ⁿ·2ʳ, which is shorter than `exp`. That loses digits as x falls, but no more than x has lost already.
+        const V log2e = broadcast(1.44269504f), rounder = broadcast(Format<f32>::ROUNDER + Format<f32>::BIAS);
+        const V shifted = gemm::mulAdd(gaps, log2e, rounder), r = gemm::mulAdd(gaps, log2e, rounder - shifted);
+        const auto polynomial = [r](f32 highest, auto... lower) __attribute__((always_inline)) {
+            V sum = broadcast(highest);
+            return ((sum = gemm::mulAdd(sum, r, broadcast(lower))), ...), sum;
+        };
+        const V power = isPair<E> ? polynomial(0.0550089309f, 0.242210969f, 0.693282928f, 1.f)
+                                  : polynomial(0.00132647272f, 0.00967151281f, 0.0555073374f, 0.240222421f, 0.693146978f, 1.f);
+        return gaps < -70 ? V{} : power * V(Vector<u32>(shifted) << Format<f32>::FRACTION_BITS);
     }
-    return load(lanes);
 }
+
+// The upper halves are the nearest bfloat16. A NaN stays one, as any payload has come from a bfloat16.
+FN Vector<u32> nearestHalves(const f32* from) { return Vector<u32>(load(from)) + 0x8000; }
 
 // A NaN in `scores` is passed over here, and shows in the sum.
 template <class V> FN V higher(V peaks, V scores) { return scores > peaks ? scores : peaks; }
-
-// A row-major matrix whose rows are padded to whole vectors.
-template <class T> struct Sheet {
-    T* data;
-    i64 columns, stride;
-
-    FN T* row(i64 i) const { return data + i * stride; }
-    FN gemm::Matrix<T> from(i64 i) const { return {row(i), stride, 1}; }
-    FN void clear(i64 first, i64 rows) const { __builtin_memset(row(first), 0, rows * stride * sizeof(T)); }
-
-    // A factor of 0 gives zeros, whatever the row held.
-    APART void scaleRows(i64 rows, const T* factors) const {
-        const i64 width = stride;
-        T* at = data;
-        for (i64 i = 0; i < rows; i++, at += width) {
-            const Vector<T> factor = broadcast(factors[i]);
-            for (i64 j = 0; j < width; j += LANES<T>) save(at + j, factor == 0 ? factor : load(at + j) * factor);
-        }
-    }
-};
 
 template <class T> struct Tile {
     T* data;
     i64 lanes, first = 0, keys = 0;
 
-    // Moves on to the next keys below `reach`, if there are any. The tiles are of nearly equal size.
-    FN bool advance(i64 reach) {
+    // Moves on to the next keys below `reach`, if there are any. The tiles are of nearly equal size, and split no pair.
+    FN bool advance(i64 reach, i64 mostKeys) {
         first += keys;
-        keys = gemm::evenPiece(reach - first, TILE_KEYS);
+        keys = reach - first <= mostKeys ? reach - first : roundUp(gemm::evenPiece(reach - first, mostKeys), 8);
         return keys > 0;
     }
 
-    FN gemm::Matrix<T> byKey() const { return {data, lanes, 1}; }
-    FN gemm::Matrix<T> byQuery() const { return {data, 1, lanes}; }
+    // As a left factor with a row for each key. Pairs are made in `room`, which may be the tile's own.
+    template <class E> APART Matrix<E> byKey(T* room) const {
+        if constexpr (isPair<E>) {
+            bf16* to = reinterpret_cast<bf16*>(room);
+            for (const T *at = data, *end = data + keys * lanes; at < end; at += LANES<T>, to += LANES<T>) {
+                const auto halves = __builtin_convertvector(nearestHalves(at) >> 16, Vector<u16, GB_VECTOR_BYTES / 2>);
+                __builtin_memcpy(to, &halves, sizeof halves);
+            }
+        }
+        return {reinterpret_cast<E*>(isPair<E> ? room : data), lanes / STEP<E>, 1};
+    }
+
+    // The same with a row for each query.
+    template <class E> APART Matrix<E> byQuery(T* room) const {
+        if constexpr (isPair<E>) {
+            const i64 width = lanes;
+            const T *at = data, *const end = data + keys * width;
+            for (T* to = room; at < end; at += 2 * width, to += width) {
+                for (i64 lane = 0; lane < width; lane += LANES<T>) {
+                    const Vector<u32> second = at + width < end ? nearestHalves(at + width + lane) : Vector<u32>{};
+                    save(to + lane, Vector<T>(nearestHalves(at + lane) >> 16 | (second & 0xffff0000)));
+                }
+            }
+        }
+        return {reinterpret_cast<E*>(isPair<E> ? room : data), 1, lanes};
+    }
 
     APART void addBias(const T* bias) const {
         for (T *at = data, *end = data + keys * lanes; at < end; at += LANES<T>, bias += LANES<T>)
@@ -109,20 +116,23 @@ template <class T> struct Dropping {
 };
 
 // Each query's highest score so far, and the sum of its exponentials.
-template <class T> struct RunningSoftmax {
-    T peaks[MOST_QUERIES], sums[MOST_QUERIES] = {};
-    T shrinkage[MOST_QUERIES];  // what the last tile's new peaks multiply the earlier exponentials by
+template <class E> struct RunningSoftmax {
+    using T = Sum<E>;
+    T peaks[MOST_QUERIES], sums[MOST_QUERIES];
+    T factors[MOST_QUERIES];  // what the results so far are to be multiplied by
 
-    FN RunningSoftmax() {
-        for (T& peak : peaks) peak = lowest<T>();
+    FN explicit RunningSoftmax(i64 lanes) {
+        for (i64 lane = 0; lane < lanes; lane += LANES<T>) save(peaks + lane, broadcast(lowest<T>())), save(sums + lane, Vector<T>{});
     }
 
-    // Divides the first `count` results by their sums. The other queries are padding. `saved` may be null.
-    APART void finish(Sheet<T> results, i64 count, i64 queries, Normaliser<T>* saved) const {
-        T factors[MOST_QUERIES];
-        for (i64 i = 0; i < MOST_QUERIES; i++) factors[i] = Normaliser<T>::of(peaks[i], sums[i]).inverseSum;
-        results.scaleRows(count, factors);
-        for (i64 i = 0; saved && i < queries; i++) saved[i] = Normaliser<T>::of(peaks[i], i < count ? sums[i] : 0);
+    // The factors now divide by the sums. Of the `queries`, the first `count` are not padding. `saved` may be null.
+    APART void finish(i64 count, i64 queries, Normaliser<T>* saved) {
+        for (i64 lane = 0; lane < count; lane += LANES<T>) {
+            const Vector<T> sum = load(sums + lane);
+            save(factors + lane, sum == 0 ? sum : 1 / sum);
+        }
+        for (i64 i = 0; saved && i < queries; i++)
+            saved[i] = i < count && sums[i] != 0 ? Normaliser<T>{peaks[i], factors[i]} : Normaliser<T>::blind();
     }
 
     APART void exponentiate(const Tile<T> tile) {
@@ -138,12 +148,12 @@ template <class T> struct RunningSoftmax {
             const Vector<T> shrunk = expOfGaps<T>(before - peak);
             Vector<T> sum{};
             for (T* at = first; at <= last; at += tile.lanes) {
-                const Vector<T> power = expOfGaps<T>(load(at) - peak);
+                const Vector<T> power = expOfGaps<E>(load(at) - peak);
                 save(at, power);
                 sum += power;
             }
             save(peaks + lane, highest);
-            save(shrinkage + lane, shrunk);
+            save(factors + lane, shrunk);
             save(sums + lane, gemm::mulAdd(load(sums + lane), shrunk, sum));
         }
     }
@@ -165,36 +175,44 @@ template <class T> APART Normaliser<T> exponentiateRow(T* scores, i64 keys) {
     return Normaliser<T>::of(peak, gemm::sumLanes<T, 1>(&sums)[0]);
 }
 
-template <class T> struct SoftmaxGrad {
+template <class E> struct SoftmaxGrad {
+    using T = Sum<E>;
     T peaks[MOST_QUERIES], inverseSums[MOST_QUERIES], dots[MOST_QUERIES];
+    bool hasBlind = false;
 
-    // The results and their gradients are transposed, `size` rows of them. A query without a gradient is made blind.
-    APART SoftmaxGrad(const Normaliser<T>* saved, i64 count, const T* gradT, const T* yT, i64 size) {
-        const i64 lanes = roundUp(count, LANES<T>);
-        for (i64 i = 0; i < count; i++) peaks[i] = saved[i].peak, inverseSums[i] = saved[i].inverseSum;
-        for (i64 i = count; i < lanes; i++) peaks[i] = inverseSums[i] = 0;
-        for (i64 lane = 0; lane < lanes; lane += LANES<T>) {
-            Vector<T> dot{};
-            decltype(dot == dot) hasGrad{};
-            for (i64 at = lane; at < size * lanes; at += lanes) {
-                dot = gemm::mulAdd(load(gradT + at), load(yT + at), dot);
-                hasGrad |= load(gradT + at) != 0;
+    // From `count` queries' results and their gradients, of `size` each. A query without a gradient is made blind.
+    template <class S> APART SoftmaxGrad(const Normaliser<T>* saved, i64 count, Matrix<S> grad, Matrix<S> y, i64 size) {
+        constexpr i64 W = LANES<T>;
+        for (i64 lane = 0; lane < count; lane += W) {
+            Vector<T> products[W], masses[W];
+            for (i64 i = 0; i < W; i++) {
+                Vector<T> product{}, mass{};
+                for (i64 j = 0; lane + i < count && j < size; j += W) {
+                    const Vector<T> g = load(grad.at(lane + i, j), lesser(W, size - j));
+                    product = gemm::mulAdd(g, load(y.at(lane + i, j), lesser(W, size - j)), product);
+                    mass = g != 0 ? broadcast(T(1)) : mass;
+                }
+                products[i] = product, masses[i] = mass;
             }
-            const auto counts = hasGrad & (load(inverseSums + lane) != 0);
-            const auto blind = Normaliser<T>::blind();
-            save(peaks + lane, counts ? load(peaks + lane) : broadcast(blind.peak));
-            save(inverseSums + lane, counts ? load(inverseSums + lane) : broadcast(blind.inverseSum));
-            save(dots + lane, counts ? dot : Vector<T>{});
+            const Vector<T> dot = gemm::sumLanes<T, W>(products), mass = gemm::sumLanes<T, W>(masses);
+            for (i64 i = 0; i < W; i++) {
+                const bool counts = mass[i] != 0 && saved[lane + i].inverseSum != 0;
+                const Normaliser<T> z = counts ? saved[lane + i] : Normaliser<T>::blind();
+                peaks[lane + i] = z.peak, inverseSums[lane + i] = z.inverseSum, dots[lane + i] = counts ? dot[i] : 0;
+                hasBlind |= !counts && lane + i < count;
+            }
         }
     }
 
-    // Zeroes the blind queries of a matrix and of its transpose.
-    APART void clearBlind(i64 count, Sheet<T> rows, T* transposed) const {
+    // x, or if some of its rows are blind queries', a copy in `room` in which those are zero.
+    template <class S> APART Matrix<S> withoutBlind(Matrix<S> x, i64 count, i64 size, void* room) const {
+        if (!hasBlind) return x;
+        S* const copy = static_cast<S*>(room);
         for (i64 i = 0; i < count; i++) {
-            if (inverseSums[i] != 0) continue;
-            rows.clear(i, 1);
-            for (i64 j = 0; j < rows.columns; j++) transposed[j * roundUp(count, LANES<T>) + i] = 0;
+            if (inverseSums[i] == 0) __builtin_memset(copy + i * size, 0, size * sizeof(S));
+            else __builtin_memcpy(copy + i * size, x.at(i, 0), size * sizeof(S));
         }
+        return {copy, size, 1};
     }
 
     // Turns scores into weights, and the weights' gradients into the scores'.
@@ -203,7 +221,7 @@ template <class T> struct SoftmaxGrad {
             const Vector<T> peak = load(peaks + lane), inverseSum = load(inverseSums + lane), dot = load(dots + lane);
             for (i64 at = lane; at < scores.keys * scores.lanes; at += scores.lanes) {
                 const Vector<T> gap = load(scores.data + at) - peak;  // a lone query's peak was summed in another order
-                const Vector<T> weight = expOfGaps<T>(gap > 0 ? Vector<T>{} : gap) * inverseSum;
+                const Vector<T> weight = expOfGaps<E>(gap > 0 ? Vector<T>{} : gap) * inverseSum;
                 save(scores.data + at, weight);
                 save(grads.data + at, scoreGrad(weight, load(grads.data + at), dot));
             }

@@ -12,6 +12,12 @@ constexpr i64 FULL_ROWS = tileRows(PANEL_VECTORS);
 // The rows of the next tile when `left` remain, so that there is no thin one at the end.
 FN i64 nextRows(i64 left, i64 height) { return left >= 2 * height ? height : left > height ? left / 2 : left; }
 
+// Keeps the compiler from working out every address of a tile beforehand, only to spill them.
+template <class P> FN P* opaque(P* pointer) {
+    asm("" : "+r"(pointer));
+    return pointer;
+}
+
 // Sets `sums` to the product of Rows × k words of A and k rows of B, which may need widening. `meanwhile(row)` is called
 // with the vectors of each row of B.
 template <class E, int Rows, int Vectors, class B, class Meanwhile>

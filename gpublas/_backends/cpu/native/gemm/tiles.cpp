@@ -24,12 +24,6 @@ template <class E, class O> struct Strip {
     E* copy = nullptr;  // where a copying kernel packs the panels as it reads them
 };
 
-// Keeps the compiler from working out every address of a tile beforehand, only to spill them.
-template <class P> FN P* opaque(P* pointer) {
-    asm("" : "+r"(pointer));
-    return pointer;
-}
-
 template <class E, class O, int Rows, int Vectors, bool Copies>
 void multiplyStrip(const Matrix<E>& a, const Strip<E, O>& strip, i64 top) {
     using T = Sum<E>;
