@@ -16,7 +16,19 @@ from gpublas._core.device import scopedDevice
 from gpublas._core.dtypes import FLOATS, INDICES, DType, HostArray, toDtype, wide
 from gpublas._core.dtypes import STORAGE as _STORAGE
 from gpublas._core.layout import Shape, toAxis, toInteger, toIntegers
-from gpublas._core.tape import Result, assume, effect, hostAccess, keep, preserve, recording, scope, unwatched, watchers
+from gpublas._core.tape import (
+    Result,
+    assume,
+    effect,
+    hostAccess,
+    keep,
+    overlooking,
+    preserve,
+    recording,
+    scope,
+    unwatched,
+    watchers,
+)
 from gpublas._errors import brief
 from gpublas._files import replacing
 from gpublas._interrupts import Lock, uninterrupted
@@ -43,6 +55,7 @@ __all__ = [
     "hostAccess",
     "keep",
     "newLock",
+    "overlooking",
     "preserve",
     "recording",
     "replacing",

@@ -12,6 +12,7 @@ from gpublas import GPUArray, autodiff, hooks, training
 from layers._core.checks import Data, ModuleError, ModuleTypeError, mapArrays
 from layers._core.inference import inference
 from layers._core.module import Module
+from layers._core.tree import LAST_CALL
 from layers._modules.batchnorm import BatchNorm
 from layers._settings import checkKind
 
@@ -112,16 +113,18 @@ class _Forward:
     def __init__(self, module: Module) -> None:
         self.__name__ = f"{module._label} in a Predictor"
         self._module = module
-        self._hasNorms = any(isinstance(layer, BatchNorm) for layer in module._walk())
+        self._parts = [*module._walk(), *module._distinctVars()]
+        self._hasNorms = any(isinstance(part, BatchNorm) for part in self._parts)
 
     def __call__(self, data: Data, **options: Any) -> Data:
-        try:
-            with inference():
+        # Nobody else has these layers, so a replay need neither check their settings nor set their results.
+        with hooks.overlooking(self._parts, "train", "recompute", "_versionToken", *LAST_CALL), inference():
+            try:
                 if self._hasNorms:
                     return hooks.foldingNorms(self._module, data, **options)
                 return self._module(data, **options)
-        finally:
-            self._module._forgetCall()
+            finally:
+                self._module._forgetCall()
 
 
 def _checkNoGradient(tracer: autodiff.Tracer[Any], array: GPUArray) -> None:

@@ -1,6 +1,6 @@
 """The hooks through which recording and profiling see what a thread does. They cost one test while neither is on."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from threading import get_ident
 from typing import TYPE_CHECKING, Any
@@ -151,6 +151,32 @@ def preserve(*arrays: "GPUArray") -> None:
     """These arrays can be read after the call, even if a recording with `optimize` has made them."""
     if watchers and (watcher := current()):
         watcher.preserve(arrays)
+
+
+def overlooking(owners: Iterable[object], *attributes: str) -> AbstractContextManager[None]:
+    """A context in which `assume` and `keep` pass over these attributes of these objects, so that replays cost less.
+
+    It is for attributes that nothing else changes or reads.
+    """
+    return watchedBy(_Overlooker(owners, attributes)) if recording() else nullcontext()
+
+
+class _Overlooker(Watcher):
+    def __init__(self, owners: Iterable[object], attributes: Sequence[str]) -> None:
+        self.outer = current()
+        self._owners, self._attributes = {id(owner): owner for owner in owners}, attributes
+
+    def assume(self, owner: object, attributes: Sequence[str]) -> None:
+        super().assume(owner, self._others(owner, attributes))
+
+    def keep(self, owner: object, attributes: Sequence[str]) -> None:
+        if others := self._others(owner, attributes):
+            super().keep(owner, others)
+
+    def _others(self, owner: object, attributes: Sequence[str]) -> Sequence[str]:
+        return (
+            [name for name in attributes if name not in self._attributes] if id(owner) in self._owners else attributes
+        )
 
 
 class Result:

@@ -1,5 +1,6 @@
 """The device's half of generating text: one pass over the prompts, and then one recorded step for each token."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -7,8 +8,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 import gpublas
-from gpublas import GPUArray, gpuarray, nn
+from gpublas import GPUArray, gpuarray, hooks, nn
 from layers import KVCache
+from layers._core.tree import LAST_CALL
 from layers.models._heads import statesAt
 
 # Recording a step costs as much as replaying several, so a model keeps its last Decoder, if that is small.
@@ -20,15 +22,17 @@ _ROUNDING = 64  # of a cache's capacity, so that calls of about the same length 
 class Decoder:
     """A cache, and `step(ids)`, which takes each text's latest id to its next. It serves one call at a time."""
 
-    def __init__(self, net: Any, batch: int, capacity: int, sampling: dict[str, Any], purpose: object) -> None:
+    def __init__(
+        self, net: Any, parts: list[Any], batch: int, capacity: int, sampling: dict[str, Any], purpose: object
+    ) -> None:
         self._purpose = purpose
         self._cache = KVCache(batch, capacity, device=net.device)
         self._advance = partial(_advance, net.trunk, net.head, self._cache, sampling)
-        self.step = gpublas.record(self._advance, optimize=True)
+        self.step = gpublas.record(partial(_step, parts, self._advance), optimize=True)
 
     @classmethod
     def take(cls, net: Any, parts: list[Any], batch: int, tokens: int, sampling: dict[str, Any]) -> "Decoder":
-        """An empty one, with room for `tokens` in each of `batch` texts. `parts` are the model's layers."""
+        """An empty one, with room for `tokens` in each of `batch` texts. `parts` are the layers below the model."""
         capacity = min(tokens + -tokens % _ROUNDING, net.context)
         # The cache is made for these layers as they are. The recording follows their other changes by itself.
         purpose = [(id(layer), layer.calctype, layer.device) for layer in parts], batch, capacity, repr(sampling)
@@ -36,7 +40,7 @@ class Decoder:
             kept._cache.reset()
             return kept
         del kept  # its memory can serve the new one
-        return cls(net, batch, capacity, sampling, purpose)
+        return cls(net, parts, batch, capacity, sampling, purpose)
 
     def release(self, net: Any) -> None:
         if self._cache.batch * self._cache.capacity <= _MOST_KEPT:
@@ -48,6 +52,12 @@ class Decoder:
         ids = np.array([prompt + [0] * (lengths.max() - len(prompt)) for prompt in prompts], np.int32)
         given = (ids, lengths) if lengths.min() < lengths.max() else (ids,)
         return self._advance(*(gpuarray.to_gpu(array, device=device) for array in given))
+
+
+def _step(parts: list[Any], advance: Callable[[GPUArray], GPUArray], ids: GPUArray) -> GPUArray:
+    """Reading the prompts has made the layers forget their last calls, so a replay need not."""
+    with hooks.overlooking(parts, *LAST_CALL):
+        return advance(ids)
 
 
 def _advance(

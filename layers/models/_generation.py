@@ -18,7 +18,7 @@ class Generation:
 
     def __init__(self, call: str, net: Any, prompt: Any, count: int, stopAt: Any, **sampling: Any) -> None:
         self._call, self._net = f"{net._label}.{call}", net
-        self._layers = list(net._walk())
+        self._layers = net._surveyed().below
         self._count = checkCount(self._call, "count", count, 0)
 
         given = self._listOf(prompt)

@@ -201,6 +201,15 @@ def test_a_forward_pass_may_read_to_the_host():
     checkAgainst(layer, MAPS)
 
 
+def test_state_that_a_layer_carries_in_an_attribute_moves_on():
+    def accumulates(self, x):
+        self.total = getattr(self, "total", 0) + x
+        return self.total
+
+    predictor, x = Predictor(Wired(accumulates)), gpuarray.ones(1)
+    assert [float(predictor(x)[0]) for _ in range(7)] == [1, 2, 3, 4, 5, 6, 7]
+
+
 def test_a_cache():
     net, ids = GPT(11, 8, 1, 2, 8), gpuarray.to_gpu(np.arange(12).reshape(2, 6) % 11)
     predictor, cache, expected = Predictor(net), KVCache(2, 8), exact(net(ids))
