@@ -40,13 +40,14 @@ void multiplyTiles(const Product& product, const Row* rows, i64 tiles, const Ste
 struct Kernels {
     decltype(&multiplyTiles<1, 1>) of[PANEL_VECTORS + 1][tileRows(1) + 1] = {};  // [vectors][rows]
 
-    constexpr Kernels() { fill<PANEL_VECTORS, tileRows(PANEL_VECTORS)>(); }
-
     template <int Vectors, int Rows> constexpr void fill() {
         of[Vectors][Rows] = multiplyTiles<Rows, Vectors>;
         if constexpr (Rows > 1) fill<Vectors, Rows - 1>();
         else if constexpr (Vectors > 1) fill<Vectors - 1, tileRows(Vectors - 1)>();
     }
+
+    // After `fill`, or clang finds that undefined here.
+    constexpr Kernels() { fill<PANEL_VECTORS, tileRows(PANEL_VECTORS)>(); }
 };
 constexpr Kernels KERNELS;
 

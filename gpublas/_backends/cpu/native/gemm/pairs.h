@@ -26,6 +26,8 @@ template <class E> using Sum = Choose<isPair<E>, f32, E>;
 template <class E> FN i64 wordsIn(i64 k) { return divideUp(k, STEP<E>); }
 
 // Pairs travel as the bits of float32 vectors.
+template <int Bytes> struct VectorType<Pair, Bytes> : VectorType<f32, Bytes> {};
+
 FN Vector<f32> load(const Pair* from) {
     Vector<f32> x;
     __builtin_memcpy(&x, from, sizeof x);
