@@ -15,6 +15,7 @@ from gpublas._core.device import deviceOf as _deviceOf
 from gpublas._core.device import scopedDevice
 from gpublas._core.dtypes import FLOATS, INDICES, DType, HostArray, toDtype, wide
 from gpublas._core.dtypes import STORAGE as _STORAGE
+from gpublas._core.expiry import hasValues, withoutValues
 from gpublas._core.layout import Shape, toAxis, toInteger, toIntegers
 from gpublas._core.tape import (
     Result,
@@ -52,6 +53,7 @@ __all__ = [
     "deviceOf",
     "effect",
     "foldingNorms",
+    "hasValues",
     "hostAccess",
     "keep",
     "newLock",
@@ -73,6 +75,7 @@ __all__ = [
     "unwatched",
     "watchers",
     "wide",
+    "withoutValues",
 ]
 
 DTYPES = tuple(_STORAGE)

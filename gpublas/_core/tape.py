@@ -42,7 +42,7 @@ class Watcher:
         if self.outer:
             self.outer.keep(owner, attributes)
 
-    def preserve(self, arrays: "Sequence[GPUArray]") -> None:
+    def preserve(self, arrays: Sequence[object]) -> None:
         if self.outer:
             self.outer.preserve(arrays)
 
@@ -147,8 +147,8 @@ def keep(owner: object, *attributes: str) -> None:
         watcher.keep(owner, attributes)
 
 
-def preserve(*arrays: "GPUArray") -> None:
-    """These arrays can be read after the call, even if a recording with `optimize` has made them."""
+def preserve(*arrays: object) -> None:
+    """These arrays, and those in these lists, tuples and dicts, stay readable in a recording with `optimize`."""
     if watchers and (watcher := current()):
         watcher.preserve(arrays)
 

@@ -55,6 +55,10 @@ def heldBy(root: object, deep: bool) -> Iterator[Held]:
             waiting += [(item, (*path, step)) for step, item in _steps(value, deep or not path)]
 
 
+def arraysHeldBy(root: object) -> list[GPUArray]:
+    return [array for held in heldBy(root, deep=False) if type(array := held.array) is GPUArray]
+
+
 def _steps(value: Any, intoObjects: bool) -> list[tuple[Step, Any]]:
     if isinstance(value, (list, tuple, dict)):
         items = value.items() if isinstance(value, dict) else enumerate(value)

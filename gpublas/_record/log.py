@@ -17,7 +17,7 @@ from gpublas._core.layout import Layout
 from gpublas._core.pool import Block
 from gpublas._errors import RecordError
 from gpublas._interrupts import uninterrupted
-from gpublas._record.attributes import Held, heldBy
+from gpublas._record.attributes import Held, arraysHeldBy, heldBy
 from gpublas._record.ops import Buffer, Op, Operand
 
 
@@ -86,7 +86,7 @@ class Log(tape.Scoped):
                 tabled.append(operand)
                 self.preserve([array])
         if type(launch) is HostStep:
-            self.preserve([array for array in arrays if array is not None])
+            self.preserve(arrays)
         self.ops.append(Op(launch, tuple(arguments), tuple(tabled), self.scopes))
 
     def allocated(self, array: GPUArray) -> bool:
@@ -119,9 +119,9 @@ class Log(tape.Scoped):
         spare = sum(key[1] * len(blocks) for key, blocks in list(self.spare.items()))
         return spare + sum(buffer.nbytes or 0 for buffer in list(self.lent))
 
-    def preserve(self, arrays: Sequence[GPUArray]) -> None:
+    def preserve(self, arrays: Sequence[object]) -> None:
         if self.views is not None:
-            self.preserved += arrays
+            self.preserved += arraysHeldBy(arrays)
 
     def expire(self, staying: Container[int]) -> set[Buffer]:
         """Gives its memory back, but for that of the owners with these ids. Returns the temporaries still in use."""

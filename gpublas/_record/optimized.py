@@ -9,7 +9,7 @@ from gpublas._core.expiry import hasValues
 from gpublas._interrupts import uninterrupted
 from gpublas._record.arena import Arena, Life, Plan, layOut, livesOf
 from gpublas._record.arguments import leavesOf, replaceArrays
-from gpublas._record.attributes import heldBy
+from gpublas._record.attributes import arraysHeldBy
 from gpublas._record.log import Log
 from gpublas._record.ops import Buffer, Step
 from gpublas._record.passes import PASSES
@@ -94,7 +94,7 @@ def _staying(log: Log, call: Call) -> Iterator[GPUArray]:
     """The arrays that keep their values and their addresses."""
     yield from log.preserved
     for argument in call.others:  # such as `self`
-        yield from (x for held in heldBy(argument, deep=False) if type(x := held.array) is GPUArray)
+        yield from arraysHeldBy(argument)
     for owner, name, _ in log.assumed.values():  # the call read what the one before had bound, and so may the next
         if log.binds(owner, name):
             yield from (leaf for leaf in leavesOf(vars(owner).get(name)) if type(leaf) is GPUArray)

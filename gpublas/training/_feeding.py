@@ -1,13 +1,14 @@
 """Bringing host data to a device piece by piece, while the device works on the piece before."""
 
 from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from gpublas._backends.base import Staging
 from gpublas._core import tape
-from gpublas._core.array import allocate, newLayout, viewOf
+from gpublas._core.array import GPUArray, allocate, newLayout, viewOf
 from gpublas._core.device import deviceOf
 from gpublas._core.dtypes import HostArray, uint8
 from gpublas._core.layout import Shape, dense
@@ -20,15 +21,22 @@ class Tray:
 
     A round is `reclaim`, writing to the host's arrays, `send`, queueing other work, and `join`. With `overlapped` the
     copy may run beside that work, from pinned memory, which pays only for a tray that is sent several times.
+    With `aliased`, on the CPU the twins are the host's arrays themselves, so a write shows before it is sent.
     """
 
-    def __init__(self, device: str, parts: Sequence[tuple[Shape, Any]], overlapped: bool) -> None:
+    def __init__(
+        self, device: str, parts: Sequence[tuple[Shape, Any]], overlapped: bool, aliased: bool = False
+    ) -> None:
         layouts = [newLayout("Tray", shape, dtype, None, device) for shape, dtype in parts]
         opened = deviceOf(device, "Tray")
         *starts, nbytes = np.cumsum([0, *((x.nbytes // _ALIGNMENT + 1) * _ALIGNMENT for x in layouts)]).tolist()
         self._whole = allocate(dense((nbytes,), uint8, opened))
-        self._overlapped = overlapped
-        self._staging = opened.backend.openStaging(nbytes) if overlapped else Staging(opened.backend, nbytes)
+        self._options = overlapped, aliased
+        self._staging: Staging
+        if aliased and opened.backend.hostMemory:
+            self._staging = _Aliased(self._whole)
+        else:
+            self._staging = opened.backend.openStaging(nbytes) if overlapped else Staging(opened.backend, nbytes)
         self.arrays = [viewOf(self._whole, layout, start) for layout, start in zip(layouts, starts, strict=True)]
         self._hosts = [
             self._staging.host[start : start + layout.nbytes].view(layout.dtype).reshape(layout.shape)
@@ -40,7 +48,7 @@ class Tray:
         self.join()
         parts = [(array.shape, array.dtype) for array in self.arrays]
         values = [host.copy() for host in self._hosts], [array.get() for array in self.arrays]
-        return Tray, (self._whole.device, parts, self._overlapped), values
+        return Tray, (self._whole.device, parts, *self._options), values
 
     def __setstate__(self, values: tuple[list[HostArray], list[HostArray]]) -> None:
         for host, array, hostValues, deviceValues in zip(self._hosts, self.arrays, *values, strict=True):
@@ -60,6 +68,17 @@ class Tray:
     def join(self) -> None:
         """Makes later work wait for the copy. Call it before the tray is dropped too, as its memory is reused."""
         self._staging.join()
+
+
+class _Aliased(Staging):
+    """The memory of an array of bytes on the CPU."""
+
+    def __init__(self, array: GPUArray) -> None:
+        interface = {"version": 3, "shape": array.shape, "typestr": "|u1", "data": (array._ptr, False)}
+        self.host = np.asarray(SimpleNamespace(__array_interface__=interface, keptAlive=array))
+
+    def send(self, address: int, nbytes: int) -> None:
+        """It is there already."""
 
 
 def turnsToHost(function: Callable[..., object], /, *args: Any) -> bool:

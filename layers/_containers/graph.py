@@ -73,8 +73,12 @@ class Graph(Container):
     def _flow(self, given: Any, through: Through) -> Any:
         entries = checkList(self._label, given, len(self._starts)) if self._isListed(given) else [given]
         values = dict(zip(self._starts, entries, strict=True))
+        lastReaders = {parent: key for key, wires in (*self._wires.items(), (None, self._ends)) for parent, _ in wires}
         for key, wires in self._wires.items():
             values[key] = through(key, self._gather(values, wires, key) if wires else values[key])
+            for parent, _ in wires:  # so that its memory is free, unless a layer holds it
+                if lastReaders[parent] == key:
+                    values.pop(parent, None)
         return self._gather(values, self._ends, None, self._listsOutputs)
 
     def _gather(self, values: dict[str, Any], wires: list[Wire], reader: str | None, listed: bool = False) -> Any:

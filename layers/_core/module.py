@@ -226,9 +226,9 @@ class Module(Tree):
     def _noForwardPass(self, wanted: str = "forBackward") -> ModuleError:
         if type(self._callToken) is not _Forgotten:
             return ModuleError(f"{self._label}: backward needs a forward pass first; call the layer on its input")
-        cure = "in a Composite, use stopGradient() on its result"
+        cure, modes = "in a Composite, use stopGradient() on its result", "inference(), recompute or keepResults=False"
         what = f"what backward needs; {cure}" if wanted == "forBackward" else wanted
-        return ModuleError(f"{self._label}: its last call was under inference() or recompute, and did not keep {what}")
+        return ModuleError(f"{self._label}: its last call was under {modes}, and did not keep {what}")
 
     def _surveyed(self) -> Survey:
         survey = self._lastSurvey

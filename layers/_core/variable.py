@@ -135,7 +135,7 @@ class Variable:
             Structure.changed()
 
     def _rebind(self, data: GPUArray, grad: GPUArray | None) -> None:
-        hooks.preserve(data, data if grad is None else grad)
+        hooks.preserve(data, grad)
         self._change(_data=data, _grad=grad, _usedRows=self._usedRows and self._usedRows.to(data.device))
 
     def _setFrozen(self, frozen: bool) -> None:

@@ -166,6 +166,7 @@ class Optimizer:
         if hooks.watchers:
             with hooks.scope(self._label):
                 plan.updater.step(*settings)
+            hooks.preserve(vars(self))  # what a subclass's `updateVar` has bound
         else:
             plan.updater.step(*settings)
         for follower in self._followers:

@@ -6,6 +6,7 @@ from typing import Any
 from gpublas import hooks
 from layers._core.checks import Data, ModuleError
 from layers._core.module import Module
+from layers._tape.sparing import spare, unread, withoutValues
 
 States = list[tuple[Module, dict[str, Any]]]
 
@@ -19,6 +20,9 @@ class Call:
     __slots__ = ("_states", "layer", "output")
 
     def __init__(self, layer: Module, output: Data) -> None:
+        if unread.get():
+            spare(layer, "inData", "data", "forBackward")
+            output = withoutValues(output)
         self.layer, self.output = layer, output
         self._states: States = []
         for each in (layer, *layer._surveyed().below):
@@ -48,7 +52,10 @@ class Call:
             _bind(present)
 
     def _backward(self, grad: Data, arguments: tuple[Any, ...]) -> Data:
-        return self.layer.backward(grad, *arguments)
+        grad = self.layer.backward(grad, *arguments)
+        if unread.get():
+            spare(self.layer, "grad")
+        return grad
 
     def results(self) -> list[tuple[Module, Data]]:
         """What each layer gave in this call: its output, and a recurrent layer's final state."""

@@ -13,6 +13,7 @@ from layers._core.checks import Data, ModuleError, mapArrays
 from layers._core.module import Module, optionsOf
 from layers._core.variable import Structure, Variable, liveVariables
 from layers._tape.call import Call, nameChild, runningCalls
+from layers._tape.sparing import spare
 from layers._tape.tape import Slot, Slots, Step, Tape, leavesOf, slotsFor
 
 _innermost: ContextVar["LayerTracer | None"] = ContextVar("innermost", default=None)
@@ -161,7 +162,8 @@ class LayerTracer(autodiff.Tracer[Slot]):
             for calls in runningCalls.get():
                 for call in calls:
                     for layer, results in call.results():
-                        if any(autodiff.overlap(array, result) for result in _arraysIn(results)):
+                        kept = filter(hooks.hasValues, _arraysIn(results))
+                        if any(autodiff.overlap(array, result) for result in kept):
                             return layer
         return None
 
@@ -261,7 +263,9 @@ class _StatefulCall(Call):
     __slots__ = ()
 
     def _backward(self, grad: Data, arguments: tuple[Any, ...]) -> Data:
-        return [self.layer.backward(grad[0], *arguments, stateGrad=grad[1]), self.layer.stateGrad]
+        back = self.layer.backward(grad[0], *arguments, stateGrad=grad[1])
+        spare(self.layer, "grad")
+        return [back, self.layer.stateGrad]
 
 
 @cache

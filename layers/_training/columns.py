@@ -97,11 +97,11 @@ class Column:
         sent = gpuarray.to_gpu(host, device=device)
         return sent if sent.dtype == dtype else sent.astype(dtype)
 
-    def arrive(self, batch: GPUArray) -> GPUArray:
-        """Copies out of the tray, which is soon refilled, unless a recording has made its own copy."""
+    def arrive(self, batch: GPUArray, copy: bool) -> GPUArray:
+        """As the module takes it, from its form on a tray."""
         if self.axis:
             batch = batch.transpose(self._order)
-        return batch if batch.dtype == self.dtype and hooks.recording() else batch.astype(self.dtype)
+        return batch.astype(self.dtype, copy=copy)
 
 
 def _idsFor(dtype: hooks.DType) -> hooks.DType:
@@ -139,8 +139,8 @@ class FlatLabels(Column):
         labels = self.samples[rows][self._used[rows]]
         return self.uploadAnother(np.pad(labels, (0, self._used[rows].size - len(labels))), device)
 
-    def arrive(self, batch: GPUArray) -> GPUArray:
-        return super().arrive(batch).ravel()
+    def arrive(self, batch: GPUArray, copy: bool) -> GPUArray:
+        return super().arrive(batch, copy).ravel()
 
 
 def leavesOf(tree: Any) -> Iterator[Any]:

@@ -142,10 +142,6 @@ class Dataset:
         except (NotImplementedError, ValueError, IndexError):
             return []
 
-    def arrive(self, uploaded: Sequence[GPUArray]) -> Batch:
-        """From each column's array on a tray."""
-        return self.assemble([column.arrive(array) for column, array in zip(self.columns, uploaded, strict=True)])
-
     def assemble(self, arrays: Sequence[GPUArray]) -> Batch:
         """From each column's array as the module or the cost takes it."""
         remaining = iter(arrays)

@@ -9,6 +9,7 @@ from layers._core.checks import ModuleError
 from layers._core.module import Module
 from layers._costs.cost import Cost
 from layers._optimizers.optimizer import Optimizer
+from layers._tape.sparing import withoutValues
 from layers._training.dataset import inMode
 from layers._training.errors import Errors
 from layers._training.sources import Job, Source
@@ -27,6 +28,7 @@ class Settings(NamedTuple):
     accumulate: int
     validation: Any
     recorded: bool
+    keepResults: bool
 
 
 class DivergedError(ModuleError, FloatingPointError):
@@ -40,16 +42,16 @@ class Session(ExitStack):
         self, settings: Settings, sourceFor: Callable[[Job], Source], epochs: int, axes: dict[str, Any]
     ) -> None:
         super().__init__()
-        module, cost, optimizer, batchsize, accumulate, validation, recorded = settings
+        module, cost, optimizer, batchsize, accumulate, validation, recorded, keepResults = settings
         optimizer._serve("Trainer", module)
         _checkScaling(cost, optimizer)
         self.team = Team(optimizer)
-        job = Job("Trainer", module, cost, self.team, batchsize, accumulate)
-        self._module, self._optimizer = module, optimizer
+        job = Job("Trainer", module, cost, self.team, batchsize, accumulate, keepResults)
+        self._job, self._optimizer = job, optimizer
         self.source = self.enter_context(sourceFor(job))
         call = f"trainFromHost({self.source.count} samples, " if self.source.count else "train("
         self.team.gather(None, f"{call}epochs={epochs}, batchsize={batchsize}, accumulate={accumulate})")
-        self.validation = None if validation is None else self.enter_context(Validation(job, validation, axes, epochs))
+        self._validation = None if validation is None else self.enter_context(Validation(job, validation, axes, epochs))
         self._errors = Errors(cost, self.team, module.device)
         self._step = Step(job, optimizer, self.source, self._errors, recorded)
 
@@ -57,7 +59,7 @@ class Session(ExitStack):
         """Returns the mean error."""
         optimizer, step = self._optimizer, self._step.run
         updates = done = checked = samples = 0
-        with inMode(self._module, True):
+        with inMode(self._job.module, True):
             for load in self.source.loads():
                 if not done:  # only now has the source made its trials, and the layers their Variables
                     self.team.align()
@@ -66,14 +68,32 @@ class Session(ExitStack):
                 if done - checked >= _BATCHES_BETWEEN_WAITS:
                     self._checkedError(epoch, checked, done, samples, bar)
                     checked = done
+                done, samples = done + load.batches, samples + load.samples
+                kept = load.updates[-1] if self._job.keepResults and self.source.mayEndAfter(done, samples) else None
                 for parts in load.updates:
                     if schedule:
                         optimizer.learnRate = schedule(updates)
                         updates += 1
-                    step(parts)
-                done, samples = done + load.batches, samples + load.samples
+                    step(parts, parts is kept)
                 bar.update(load.samples)
+        self._dropResults()
         return self._checkedError(epoch, checked, done, samples, bar)
+
+    def validate(self) -> dict[str, float]:
+        """The figures of the held-out data, if there are any."""
+        if self._validation is None:
+            return {}
+        if not self._job.keepResults:
+            self._step.makeRoom()
+        measured = self._validation.run()
+        self._dropResults()
+        return measured
+
+    def _dropResults(self) -> None:
+        if not self._job.keepResults:
+            for layer in self._job.module._walk():
+                layer._forgetCall()
+            self._job.cost.grad = withoutValues(self._job.cost.grad)
 
     def _checkedError(self, epoch: int, checked: int, done: int, samples: int, bar: Any) -> float:
         """The epoch's mean error so far. Once it has met a NaN, the accumulator keeps it."""

@@ -1,8 +1,8 @@
 """Where an epoch's batches come from: arrays that are cut up here, or an iterable that yields them."""
 
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, suppress
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -20,6 +20,7 @@ from layers._training.dataset import Batch, Dataset
 from layers._training.feed import Feed
 from layers._training.hostdata import arrayOf
 from layers._training.team import Team
+from layers._training.unread import sparingly
 
 
 class Part(NamedTuple):
@@ -52,6 +53,11 @@ class Job(NamedTuple):
     team: Team
     batchsize: int
     accumulate: int
+    keepResults: bool
+
+    def run(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Calls a function that runs the module, which then holds no more than it would in a step."""
+        return function(*args) if self.keepResults else sparingly(function, *args)
 
     def attempt(self, batch: Batch) -> None:
         """Runs the module and the cost, to see whether they take the batch."""
@@ -60,9 +66,9 @@ class Job(NamedTuple):
 
     def fit(self, dataset: Dataset, size: int) -> None:
         """Settles the dtypes. Ranks make their Variables now, so that they start from the same values."""
-        dataset.chooseDtypes(size, self.attempt)
+        self.run(dataset.chooseDtypes, size, self.attempt)
         if self.team.size > 1:
-            dataset.makeAwaitedVars(size)
+            self.run(dataset.makeAwaitedVars, size)
 
 
 class Source(ExitStack):
@@ -74,6 +80,10 @@ class Source(ExitStack):
     def loads(self) -> Iterator[Load]:
         """One epoch. All ranks get as many, with as many updates in each."""
         raise NotImplementedError
+
+    def mayEndAfter(self, batches: int, samples: int) -> bool:
+        """Whether an epoch that has come this far may have no more."""
+        return samples >= self.count
 
     def arrive(self, arrays: Sequence[GPUArray]) -> Batch:
         """From a Part's arrays. This can be recorded."""
@@ -97,13 +107,13 @@ class ArraySource(Source):
         self._loads: dict[tuple[int, int], list[Load]] = {}
 
     def arrive(self, arrays: Sequence[GPUArray]) -> Batch:
-        return self._dataset.arrive(arrays)
+        return self._feed.arrive(arrays)
 
     def tryOut(self) -> None:
         """Raises now what the first batch would, unless that would make a layer's Variables."""
         if not self._dataset.awaitsVars():
             with self._dataset.trial():
-                self._job.attempt(self._dataset.firstBatch(min(self._job.batchsize, self.count)))
+                self._job.run(self._job.attempt, self._dataset.firstBatch(min(self._job.batchsize, self.count)))
 
     def loads(self) -> Iterator[Load]:
         team, batchsize, together = self._job.team, self._job.batchsize, self._job.accumulate
@@ -151,6 +161,13 @@ class IterableSource(Source):
         self._job, self._batches = job, batches
         self._first: Dataset | None = None
         self._last: list[GPUArray] = []
+        self._fewest = 0  # batches in an epoch
+        with suppress(TypeError, NotImplementedError):
+            self._fewest = len(batches)  # type: ignore[arg-type]
+
+    def mayEndAfter(self, batches: int, samples: int) -> bool:
+        """It does not look ahead, since a batch may be made from the weights that the step before has left."""
+        return batches >= self._fewest
 
     def arrive(self, arrays: Sequence[GPUArray]) -> Batch:
         assert self._first is not None
@@ -161,9 +178,12 @@ class IterableSource(Source):
         update = list(islice(parts, self._job.accumulate))
         if not update:
             raise ModuleError(f"{self._job.owner}: got no batches; an iterable must yield them anew for each epoch")
+        count = 0
         while update:
+            count += len(update)
             yield _loadOf(update, self._job.accumulate)
             update = list(islice(parts, self._job.accumulate))
+        self._fewest = min(self._fewest, count)  # its `len` may count something else
 
     def _parts(self) -> Iterator[Part]:
         team, batches = self._job.team, map(self._arraysOf, self._batches)

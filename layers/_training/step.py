@@ -1,18 +1,18 @@
 """One update of the weights, from one batch or from several, on one rank or on several."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from gpublas import GPUArray, RecordError, gpuarray, maximum, record
-from gpublas.training import turnsToHost
+from gpublas import GPUArray, RecordError, gpuarray, maximum
 from layers._core.variable import GradReq
 from layers._costs.cost import scaledBy
 from layers._optimizers.optimizer import Optimizer
 from layers._tape.losses import addedLosses
 from layers._training.dataset import Batch
 from layers._training.errors import Errors, termsOf
+from layers._training.replayed import Replayed
 from layers._training.sources import Job, Part, Source
 
 
@@ -23,36 +23,42 @@ class Step:
         self._source, self._accumulates = source, job.accumulate > 1
         self._isPlain = job.accumulate == job.team.size == 1
         self._passes = passes = _Passes(job, optimizer, source, errors)
-        self._alone = _Replayed(passes.alone, recorded)
-        self._fromOne = _Replayed(passes.fromOne, recorded)
-        self._clear = _Replayed(job.module.zeroGradParams, recorded)
-        self._add = _Replayed(passes.add, recorded, repeatable=False)
-        self._update = _Replayed(job.team.update, recorded)
+        self._alone = Replayed(job, passes.alone, recorded)
+        self._fromOne = Replayed(job, passes.fromOne, recorded)
+        self._clear = Replayed(job, job.module.zeroGradParams, recorded)
+        self._add = Replayed(job, passes.add, recorded, repeatable=False)
+        self._update = Replayed(job, job.team.update, recorded)
 
-    def run(self, parts: list[Part]) -> None:
+    def run(self, parts: list[Part], keeps: bool) -> None:
+        """If it `keeps`, the layers' results can be read afterwards."""
         if self._isPlain:
-            self._alone.run(parts[0].arrays)  # arrays alone are the quickest arguments to replay
+            self._alone.run(parts[0].arrays, keeps)  # arrays alone are the quickest arguments to replay
         elif self._accumulates:
-            self._fromSeveral(parts)
+            self._fromSeveral(parts, keeps)
         else:
-            self._fromOne.run(parts[0])
+            self._fromOne.run(parts[0], keeps)
 
-    def _fromSeveral(self, parts: list[Part]) -> None:
+    def makeRoom(self) -> None:
+        """For other work, until the next step."""
+        for piece in (self._alone, self._fromOne, self._add, self._update):
+            piece.makeRoom()
+
+    def _fromSeveral(self, parts: list[Part], keeps: bool) -> None:
         """The gradients are cleared first, so that one recording, and its memory, serves every part."""
         own, size = sum(part.own for part in parts), sum(part.size for part in parts)
         total = self._passes.totalTerms((self._source.arrive(part.arrays), part.own) for part in parts)
 
         def addUp() -> None:
-            self._clear.run(())
+            self._clear.run((), keeps=False)
             for part in parts:
                 if part.own:
-                    self._add.run((part.arrays, part.own / own, size, total))
+                    self._add.run((part.arrays, part.own / own, size, total), keeps)
 
         try:
             addUp()
         except RecordError:  # a backward pass may have stopped half way
             addUp()
-        self._update.run((own / size,))
+        self._update.run((own / size,), keeps)
 
 
 class _Passes:
@@ -117,29 +123,3 @@ class _Passes:
         terms = self._termsIn(batch)
         assert terms is not None
         return terms * (size / batch.size) / total
-
-
-class _Replayed:
-    """Records a function, unless its first call turns to the host.
-
-    If a later call does, it runs eagerly from then on: at once if it is `repeatable`, and else after a RecordError.
-    """
-
-    def __init__(self, function: Callable[..., object], recordable: bool, repeatable: bool = True) -> None:
-        self._function, self._recorded = function, record(function)
-        self._recordable, self._repeatable, self._isFirst = recordable, repeatable, True
-
-    def run(self, arguments: Sequence[Any]) -> None:
-        if self._isFirst:
-            self._isFirst = False
-            self._recordable &= not turnsToHost(self._function, *arguments)
-            return
-        if self._recordable:
-            try:
-                self._recorded(*arguments)
-                return
-            except RecordError:
-                self._recordable = False
-                if not self._repeatable:
-                    raise
-        self._function(*arguments)

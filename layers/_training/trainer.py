@@ -54,6 +54,8 @@ class Trainer:
     With `patience`, training ends after that many epochs without a lower validation error, and the best weights are
     restored. Each update is made from `accumulate` batches, as if they were one.
     The step is recorded unless it reads or uploads; `record=False` is for layers whose Python must run each time.
+    The layers' `data` and `grad` are those of each epoch's last step. `keepResults=False` gives them up, and a step
+    then holds only what its backward pass needs.
     With a DistributedOptimizer, every rank is given all the data, and works on its share of each batch.
     """
 
@@ -67,6 +69,7 @@ class Trainer:
     validation = _LaterSetting(lambda owner, name, value: value, None)
     patience = _LaterSetting(checkCount, None)
     accumulate = _LaterSetting(checkCount, 1)
+    keepResults = _LaterSetting(lambda owner, name, value: bool(value), True)
     _gotLaterSettings = False
 
     def __init__(
@@ -84,6 +87,7 @@ class Trainer:
         validation: Any = None,
         patience: int | None = None,
         accumulate: int = 1,
+        keepResults: bool = True,
     ) -> None:
         self.module, self.cost, self.optimizer = module, cost, optimizer
         self.batchsize = batchsize
@@ -92,6 +96,8 @@ class Trainer:
         if validation is not None or patience is not None or checkCount("Trainer", "accumulate", accumulate) > 1:
             self._gotLaterSettings = True
             self.validation, self.patience, self.accumulate = validation, patience, accumulate
+        if not keepResults:
+            self._gotLaterSettings, self.keepResults = True, False
 
     @cached_property
     def history(self) -> dict[str, list[float]]:
@@ -160,7 +166,7 @@ def _train(trainer: Trainer, sourceFor: Callable[[Job], Source], epochs: int, ax
                 session = opened.enter_context(Session(_settingsOf(trainer), sourceFor, epochs, axes))
             bar.set_description(f"epoch {epoch}/{epochs}", refresh=False)
             errors.append(session.runEpoch(epoch, trainer.schedule, bar))
-            measured = session.validation.run() if session.validation else {}
+            measured = session.validate()
             _note(trainer._figuresByEpoch, {"error": errors[-1], "learnRate": trainer.optimizer.learnRate} | measured)
             if measured:
                 bar.set_postfix(error=errors[-1], validation=measured["validationError"], refresh=False)
@@ -181,9 +187,8 @@ def _settingsOf(trainer: Trainer) -> Settings:
     validation, accumulate = _later(trainer, "validation"), _later(trainer, "accumulate")
     if _later(trainer, "patience") and validation is None:
         raise ModuleError("Trainer: patience needs validation=(data, target) to tell which weights are the best")
-    return Settings(
-        trainer.module, trainer.cost, trainer.optimizer, trainer.batchsize, accumulate, validation, trainer.record
-    )
+    parts = trainer.module, trainer.cost, trainer.optimizer
+    return Settings(*parts, trainer.batchsize, accumulate, validation, trainer.record, _later(trainer, "keepResults"))
 
 
 def _callBack(trainer: Trainer, epoch: int, error: float, bar: Any) -> tuple[bool, bool]:

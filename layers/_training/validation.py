@@ -46,7 +46,7 @@ class Validation(ExitStack):
                     continue
                 batch = self._source.arrive(part.arrays)
                 with addedLosses() as terms:
-                    prediction = batch.prediction(module, cost)
+                    prediction = self._job.run(batch.prediction, module, cost)
                 batch.gradient(module, cost, prediction)
                 self._errors.add(batch, terms)
                 with suppress(NotImplementedError):

@@ -1,0 +1,74 @@
+"""What the built-in layers' backward passes do not read, and so Trainer need not hold under `keepResults=False`."""
+
+from collections.abc import Callable, Collection
+from typing import Any, TypeVar
+
+from layers._containers.composite import Composite
+from layers._containers.container import Container
+from layers._core.module import Module
+from layers._modules.activation import Activation, PRelu
+from layers._modules.arithmetic import Add, MatMul, Mul
+from layers._modules.batchnorm import BatchNorm
+from layers._modules.convolution import Conv
+from layers._modules.dropout import Dropout
+from layers._modules.embedder import Embedder
+from layers._modules.grouplinear import GroupLinear
+from layers._modules.groupnorm import GroupNorm
+from layers._modules.instancenorm import InstanceNorm2D
+from layers._modules.joining import Concat, Replicate, Split, Tile
+from layers._modules.layernorm import LayerNorm, RMSNorm
+from layers._modules.linear import Linear
+from layers._modules.lora import LoRALinear
+from layers._modules.pooling import AvgPool, GlobalAvgPool, GlobalMaxPool, MaxPool
+from layers._modules.resampling import Pad, Upsample2D
+from layers._modules.rnn import RNN
+from layers._modules.shaping import Flatten, Identity, Reshape, Transpose
+from layers._modules.softmax import SoftMax
+from layers._tape.sparing import spare, unread
+from layers._training.route import overrides
+
+Result = TypeVar("Result")
+
+_OUTPUTS = "data", "grad"
+_INPUT_TOO = *_OUTPUTS, "inData"
+_SAVED_TOO = *_OUTPUTS, "forBackward"
+_ALL = *_INPUT_TOO, "forBackward"
+
+_UNREAD: dict[type, Collection[str]] = {
+    **dict.fromkeys([Linear, LoRALinear, Conv, Embedder, RNN, PRelu, Mul, GlobalMaxPool], _OUTPUTS),
+    **dict.fromkeys([BatchNorm, GroupNorm, InstanceNorm2D, LayerNorm, RMSNorm], _OUTPUTS),
+    **dict.fromkeys([Composite, Dropout, MaxPool, SoftMax], _INPUT_TOO),
+    **dict.fromkeys([Activation, GroupLinear, MatMul], _SAVED_TOO),
+    **dict.fromkeys([Container, Add, AvgPool, GlobalAvgPool, Pad, Upsample2D], _ALL),
+    **dict.fromkeys([Concat, Replicate, Split, Tile, Flatten, Identity, Reshape, Transpose], _ALL),
+}
+_PASSES = "__call__", "backward", "updateData", "updateGrad", "accGradParams", "updateAllGrads"
+
+
+def _unreadBy(layer: Module) -> Collection[str]:
+    """Nothing is known of any other layer, nor of a subclass with passes of its own."""
+    kind = next((base for base in type(layer).__mro__ if base in _UNREAD), None)
+    if kind is None or overrides(type(layer), kind, *_PASSES):
+        return ()
+    if isinstance(layer, Activation) and layer.kind in ("relu", "sigmoid", "tanh"):  # their slopes follow from y
+        return _INPUT_TOO
+    if kind in (Linear, Conv) and not any(var.isTrained for var in layer.vars.values()):
+        return _INPUT_TOO
+    return _UNREAD[kind]
+
+
+def dropGrads(module: Module) -> None:
+    """Frees the last pass's gradients of the layers' inputs, unless there is a layer that might read them."""
+    if all(map(_unreadBy, found := list(module._walk()))):
+        for layer in found:
+            sparingly(spare, layer, "grad")
+
+
+def sparingly(function: Callable[..., Result], /, *args: Any) -> Result:
+    """Calls a function, in which the layers of containers and Composites hold only what they need."""
+    outside = unread.get()
+    try:
+        unread.set(_unreadBy)
+        return function(*args)
+    finally:
+        unread.set(outside)
