@@ -62,6 +62,7 @@ class GPUArray(Operators):
     def ptr(self) -> int:
         """The address of the first element, on the array's device."""
         leaving("ptr", self)
+        tape.preserve(self)  # an optimised recording could not tell who uses the address
         if sharing := self._layout.device.backend.sharing:
             sharing.expose()
         return index(self._ptr)

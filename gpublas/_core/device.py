@@ -5,6 +5,7 @@ import re
 import threading
 import warnings
 from contextvars import ContextVar
+from operator import index
 
 import numpy as np
 
@@ -35,7 +36,7 @@ class Device:
     def upload(self, address: int, host: HostArray) -> None:
         tape.hostAccess("an upload")
         if host.size:
-            self.backend.upload(address, _bytesOf(host))
+            self.backend.upload(index(address), _bytesOf(host))
 
     def download(self, host: HostArray, address: int) -> None:
         tape.hostAccess("a read to the host")

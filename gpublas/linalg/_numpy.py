@@ -1,6 +1,7 @@
 """The solvers for arrays in host memory: NumPy's LAPACK reads them where they lie, and its results go to the pool."""
 
 import math
+import operator
 from collections.abc import Callable
 from functools import lru_cache
 from types import SimpleNamespace
@@ -23,7 +24,9 @@ def _interfaceOf(layout: Layout) -> dict[str, Any]:
 
 def _viewOf(x: GPUArray) -> HostArray:
     """It is read-only, and owns nothing."""
-    return np.asarray(SimpleNamespace(__array_interface__=_interfaceOf(x._layout) | {"data": (x._ptr, True)}))
+    return np.asarray(
+        SimpleNamespace(__array_interface__=_interfaceOf(x._layout) | {"data": (operator.index(x._ptr), True)})
+    )
 
 
 def _pooled(host: HostArray, device: Device) -> GPUArray:

@@ -55,6 +55,7 @@ def compare(*args, tolerance=1e-11, **options):
 def checkTrainer():
     recorded = compare(mlp, partial(L.Adam, 0.05, clipNorm=0.1))
     assertSame(recorded, train(mlp, partial(L.Adam, 0.05, clipNorm=0.1), True, record=False))
+    assertSame(recorded, train(mlp, partial(L.Adam, 0.05, clipNorm=0.1), True, keepResults=False))
     compare(embedding, partial(L.Adam, 0.05, clipNorm=0.1), data=(IDS, Y))
     if not full:
         return
@@ -131,7 +132,7 @@ def checkUpdate():
     """Against the formula, with a weight large enough to travel alone, and an overflow on one rank."""
     net, cost = L.Linear(512, 512), L.MSE()
     optimizer = L.DistributedOptimizer(L.SGD(0.5).setupOn(net), group).scaleLoss(cost, initial=4)
-    step, expected = record(optimizer.update), exact(net.W)
+    step, expected = record(optimizer.update, optimize=True), exact(net.W)
     for n in range(5):
         optimizer.learnRate, scale = 1 / (1 + n), optimizer.lossScale
         grads = [sample((512, 512), seed=n + rank) for rank in range(group.size)]

@@ -89,7 +89,8 @@ def test_a_step_is_whole_or_not_begun_and_training_goes_on(device, phase):
     states = history(done + 5)
     gc.collect()
     before, outcomes = usedBytes(), set()
-    stride = (1 if phase in ("capture", "replay") else 7) * (1 if device == "cpu" else 13)  # the stand-in is slow
+    stride = {"capture": 1, "replay": 1, "expiry": 37, "passes": 37}.get(phase, 7)
+    stride *= 1 if device == "cpu" else 13  # the stand-in is slow
     for nth in count(1, stride):
         training = Training(recorded).steps(done)
         if not (interrupt := interruptedAt(nth, training.steps)):

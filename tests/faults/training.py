@@ -20,6 +20,8 @@ from layers import (
 )
 from tests.support import sample
 
+OPTIMISED = "optimised"  # in the place of True, for `recorded`
+
 
 class Training:
     """Its weights and batch depend only on `seed`. It clips, so that an update allocates."""
@@ -31,7 +33,7 @@ class Training:
             self.net[index].b.fill(0)
         self.cost, self.optimizer = CrossEntropy(), Adam(0.1, clipNorm=0.5).setupOn(self.net)
         self.x, self.y = gpuarray.to_gpu(sample((4, 6), seed=seed)), gpuarray.to_gpu(np.int32([0, 1, 2, 1]))
-        self.run = record(self._learn) if recorded else self._learn
+        self.run = record(self._learn, optimize=recorded == OPTIMISED) if recorded else self._learn
 
     def _learn(self, x, y):
         self.net.backward(self.cost(self.net(x), y, queryError=False), updGrad=False)
@@ -67,6 +69,8 @@ PHASES = {
     "recording": (True, 1),
     "capture": (True, 2),
     "replay": (True, 3),
+    "expiry": (OPTIMISED, 1),
+    "passes": (OPTIMISED, 2),
 }
 
 
