@@ -5,7 +5,7 @@ import pytest
 
 import gpublas
 from gpublas import gpuarray, hooks, memPool, nn, random
-from gpublas._backends.cpu import _native
+from gpublas._backends.cpu import _native, isaSettings
 from gpublas._core.device import deviceOf
 from gpublas.gpuarray import to_gpu
 from layers import Attention, ModuleError, TransformerBlock
@@ -62,6 +62,7 @@ def check(arrays, place=to_gpu, **options):
         (2, 4, 2, 33, 70, 20, 7),
         (1, 2, 1, 70, 19, 3, 80),
         (3, 6, 2, 1, 45, 24, 70),
+        (1, 10, 2, 3, 21, 70, 130),
         (1, 1, 1, 9, 20, 600, 530),
         (2, 2, 2, 2, 1, 1, 1),
         (0, 2, 2, 3, 3, 2, 2),
@@ -88,8 +89,12 @@ def test_dtypes(method, dtype, queries):
     [(2, 2, 1, 5, 5, 1, 1), (1, 2, 2, 151, 301, 33, 17), (1, 1, 1, 67, 531, 96, 112), (1, 2, 1, 45, 19, 3, 80)],
     ids=str,
 )
-def test_bfloat16_with_odd_sizes(sizes, causal):
-    """Some processors multiply it two elements at a time."""
+@pytest.mark.parametrize("inPairs", [False, True])
+def test_bfloat16_with_odd_sizes(sizes, causal, inPairs, monkeypatch):
+    backend = deviceOf("cpu").backend
+    if inPairs and f"{backend.isa}bf16" not in isaSettings():
+        pytest.skip("this processor cannot multiply bfloat16 in pairs")
+    monkeypatch.setattr(backend, "fused", backend.fused | {"pairs"} if inPairs else backend.fused - {"pairs"})
     check(inputs(*sizes, np.dtype("bfloat16")), causal=causal)
 
 

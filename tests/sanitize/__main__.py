@@ -48,6 +48,7 @@ CPU_TESTS = [
     "tests/extend/test_dlpack.py",
     "tests/faults/test_interrupts.py::test_a_users_handler_runs_once_and_afterwards",
     "tests/layers/test_attention.py::test_the_fused_kernel_agrees_with_the_composite",
+    "tests/layers/test_attention.py::test_bfloat16_with_odd_sizes",
     "tests/layers/test_convolution.py",
     "tests/layers/test_costs.py",
     "tests/layers/test_ctc.py",

@@ -122,7 +122,8 @@ template <class E> struct RunningSoftmax {
     T factors[MOST_QUERIES];  // what the results so far are to be multiplied by
 
     FN explicit RunningSoftmax(i64 lanes) {
-        for (i64 lane = 0; lane < lanes; lane += LANES<T>) save(peaks + lane, broadcast(lowest<T>())), save(sums + lane, Vector<T>{});
+        for (i64 lane = 0; lane < lanes; lane += LANES<T>)
+            save(peaks + lane, broadcast(lowest<T>())), save(sums + lane, Vector<T>{});
     }
 
     // The factors now divide by the sums. Of the `queries`, the first `count` are not padding. `saved` may be null.

@@ -19,14 +19,17 @@ template <class E> struct Sheet {
     FN void clear(i64 rows) const { __builtin_memset(data, 0, rows * stride * sizeof(E)); }
 
     // As a right factor: the sums run down the columns of x.
-    template <class S> FN void copyDown(Matrix<S> x, i64 rows, i64 columns) const { gemm::copyRows(x, rows, columns, data, stride); }
+    template <class S> FN void copyDown(Matrix<S> x, i64 rows, i64 columns) const {
+        gemm::copyRows(x, rows, columns, data, stride);
+    }
 
     // As a left factor: they run along its rows. Only pairs tell the two apart.
     template <class S> FN void copyAlong(Matrix<S> x, i64 rows, i64 columns) const {
         if constexpr (isPair<E>) {
             constexpr i64 WIDTH = 2 * LANES<f32>;
             for (i64 i = 0; i < rows; i++)
-                for (i64 j = 0; j < columns; j += WIDTH) save(row(i) + j / 2, gemm::loadPairs(x.at(i, j), lesser(WIDTH, columns - j)));
+                for (i64 j = 0; j < columns; j += WIDTH)
+                    save(row(i) + j / 2, gemm::loadPairs(x.at(i, j), lesser(WIDTH, columns - j)));
         } else {
             copyDown(x, rows, columns);
         }
@@ -48,7 +51,8 @@ class NextRows {
 public:
     template <class S> FN void add(const S* first, i64 stride, i64 rows, i64 size) {
         const i64 bytes = size * sizeof(S);
-        if (rows && rows * bytes <= MOST_BYTES) arrays[count++] = {reinterpret_cast<const char*>(first), stride * i64(sizeof(S)), rows, bytes};
+        if (rows && rows * bytes <= MOST_BYTES)
+            arrays[count++] = {reinterpret_cast<const char*>(first), stride * i64(sizeof(S)), rows, bytes};
     }
 
     // Keeps pace with this many multiply-adds of vectors.
@@ -105,7 +109,8 @@ private:
         const auto finish = [&](auto old) __attribute__((always_inline)) {
             T* to = c.row(top) + left;
             UNROLL for (int i = 0; i < Rows; i++, to = gemm::opaque(to + c.stride))
-                UNROLL for (int j = 0; j < Vectors; j++) save(to + j * W, gemm::mulAdd(sums[i][j], broadcast(alpha), old(to + j * W)));
+                UNROLL for (int j = 0; j < Vectors; j++)
+                    save(to + j * W, gemm::mulAdd(sums[i][j], broadcast(alpha), old(to + j * W)));
         };
         if (adds) finish([](const T* at) __attribute__((always_inline)) { return load(at); });
         else finish([](const T*) __attribute__((always_inline)) { return Vector<T>{}; });
