@@ -105,7 +105,7 @@ private:
     template <int Rows, int Vectors> FN void tile(i64 top, i64 left) const {
         constexpr i64 W = LANES<T>;
         Vector<T> sums[Rows][Vectors];
-        gemm::multiplyTile(sums, a.from(top, 0), b.data + left, b.stride, k, [](auto&) {});
+        gemm::multiplyTile(sums, a.from(top, 0), b.data + left, b.stride, k, [](auto...) {});
         const auto finish = [&](auto old) __attribute__((always_inline)) {
             T* to = c.row(top) + left;
             UNROLL for (int i = 0; i < Rows; i++, to = gemm::opaque(to + c.stride))

@@ -17,7 +17,8 @@ template <class E, class B, int Rows>
 void streamTile(const Matrix<E>& a, const B* b, i64 ldb, i64 k, Ahead ahead, Sum<E>* sums, i64 stride, bool adds) {
     constexpr i64 W = LANES<Sum<E>>;
     Vector<Sum<E>> tile[Rows][PANEL_VECTORS];
-    multiplyTile(tile, a, b, ldb, k, [&](auto&) __attribute__((always_inline)) {
+    multiplyTile(tile, a, b, ldb, k, [&](int j, auto) __attribute__((always_inline)) {
+        if (j > 0) return;
         UNROLL for (int line = 0; 64 * line < PANEL_VECTORS * W * i64(sizeof(B)); line++)
             if (line < ahead.lines) __builtin_prefetch(reinterpret_cast<void*>(ahead.address + 64 * line), 0, 2);
         ahead.address += ahead.pace;

@@ -2,6 +2,9 @@
 #pragma once
 
 #include "pairs.h"
+#if defined(__aarch64__) && GB_VECTOR_BYTES == 16
+#include "neon.h"
+#endif
 
 namespace GB_ISA::gemm {
 
@@ -18,17 +21,19 @@ template <class P> FN P* opaque(P* pointer) {
     return pointer;
 }
 
-// Sets `sums` to the product of Rows × k words of A and k rows of B, which may need widening. `meanwhile(row)` is called
-// with the vectors of each row of B.
+// Sets `sums` to the product of Rows × k words of A and k rows of B, which may need widening. `meanwhile(j, vector)` is
+// called with each vector of each row of B in turn.
 template <class E, int Rows, int Vectors, class B, class Meanwhile>
 FN void multiplyTile(Vector<Sum<E>> (&sums)[Rows][Vectors], Matrix<E> a, const B* b, i64 ldb, i64 k, Meanwhile meanwhile) {
     using T = Sum<E>;
     UNROLL for (int i = 0; i < Rows; i++)
         UNROLL for (int j = 0; j < Vectors; j++) sums[i][j] = Vector<T>{};
+#if defined(__aarch64__) && GB_VECTOR_BYTES == 16
+    addToTile(sums, a, b, ldb, k, meanwhile);
+#else
     do {
         Vector<T> row[Vectors];
-        UNROLL for (int j = 0; j < Vectors; j++) row[j] = load(b + j * LANES<T>);
-        meanwhile(row);
+        UNROLL for (int j = 0; j < Vectors; j++) meanwhile(j, row[j] = load(b + j * LANES<T>));
         UNROLL for (int i = 0; i < Rows; i++) {
             const Vector<T> word = broadcastWord(a.at(i, 0));
             UNROLL for (int j = 0; j < Vectors; j++) sums[i][j] = addProducts<E>(word, row[j], sums[i][j]);
@@ -36,6 +41,7 @@ FN void multiplyTile(Vector<Sum<E>> (&sums)[Rows][Vectors], Matrix<E> a, const B
         a = a.from(0, 1);
         b += ldb;
     } while (--k);
+#endif
 }
 
 }  // namespace GB_ISA::gemm

@@ -41,13 +41,11 @@ void multiplyStrip(const Matrix<E>& a, const Strip<E, O>& strip, i64 top) {
         Vector<T> sums[Rows][Vectors];
         const E* nextPanel = b + Vectors * W;
         const i64 ldb = strip.ldb;
-        multiplyTile(sums, a.from(top, 0), b, ldb, strip.k, [&](auto& row) __attribute__((always_inline)) {
+        multiplyTile(sums, a.from(top, 0), b, ldb, strip.k, [&](int j, Vector<T> x) __attribute__((always_inline)) {
             if constexpr (Copies) {
-                UNROLL for (int j = 0; j < Vectors; j++) {
-                    save(copy + j * W, row[j]);
-                    if (j * GB_VECTOR_BYTES % 64 == 0) __builtin_prefetch(nextPanel + j * W, 0, 2);
-                }
-                copy += Vectors * W, nextPanel += ldb;
+                save(copy + j * W, x);
+                if (j * GB_VECTOR_BYTES % 64 == 0) __builtin_prefetch(nextPanel + j * W, 0, 2);
+                if (j + 1 == Vectors) copy += Vectors * W, nextPanel += ldb;
             }
         });
 
