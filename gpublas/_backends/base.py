@@ -247,7 +247,44 @@ CONV_HEAD = struct.Struct(lettersOf(CONV_FIELDS))
 CONV_ALIGNMENT = 16
 """Of the addresses in `CONV_HEAD`, in bytes."""
 
-Descriptor = Loop | Gemm | Trsm | Syrk | Lapack | Conv | RawLaunch
+MAX_LINKS = 8
+MAX_CHAIN_HEAD_BYTES = 1024
+FROM_PRODUCT = -1
+
+
+class Link(NamedTuple):
+    """A Map kernel in a `Chain`. An operand that is handed from link to link has no address in the head."""
+
+    kernel: Kernel
+    strides: tuple[tuple[int, ...], ...]  # [operand][axis], as in a `Space`
+    sources: tuple[int | None, ...]  # of each input: the number of an earlier link, `FROM_PRODUCT`, or None for memory
+    stored: bool  # whether its result goes to memory too
+
+
+class Chain(NamedTuple):
+    """Map kernels that run as one loop, with the bits that they give one by one: each result is rounded to its stored
+    type, even if it is only handed on. An output overlaps no other operand, but for the very same view, read earlier.
+
+    The head is those of the links, joined. Where "epilogue" is fused, a product may come first, and then so does its
+    head. The innermost axis then runs along the rows of C, and the others count those rows.
+    """
+
+    sizes: tuple[int, ...]
+    links: tuple[Link, ...]
+    product: Gemm | None = None
+
+    @property
+    def headBytes(self) -> int:
+        return (GEMM_HEAD.size if self.product else 0) + sum(link.kernel.headBytes for link in self.links)
+
+
+class Bundle(NamedTuple):
+    """Small kernels that run side by side, as none writes what another uses. The head is theirs, joined."""
+
+    loops: tuple[Loop, ...]
+
+
+Descriptor = Loop | Gemm | Trsm | Syrk | Lapack | Conv | RawLaunch | Chain | Bundle
 """All that is fixed about a launch."""
 
 LEGACY_STREAM = 1
@@ -314,8 +351,9 @@ class Backend(ABC):
     name: str  # "cpu" or "cuda:N"
 
     fused: frozenset[str] = frozenset()
-    """The composites that it runs as one command: "bias" in a product, "mirror" in a `Syrk`, and the sources of its
-    `Fused` kernels. With "pairs", those may multiply bfloat16 without widening it."""
+    """The composites that it runs as one command: "bias" in a product, a product and its "epilogue" in a `Chain`,
+    "mirror" in a `Syrk`, and the sources of its `Fused` kernels. With "pairs", those may multiply bfloat16 without
+    widening it."""
 
     hostMemory = False
     """Whether its addresses are the host's, so that NumPy can work on them."""
@@ -355,6 +393,17 @@ class Backend(ABC):
     @abstractmethod
     def prepareKernel(self, kernel: Kernel, geometry: Geometry) -> Command:
         """A launch of `kernel` over `geometry`."""
+
+    @abstractmethod
+    def prepareChain(self, chain: Chain) -> Command:
+        """Several elementwise kernels as one."""
+
+    def canBundle(self, bundle: Bundle) -> bool:
+        """Whether it can run these kernels in one launch, and gains by that."""
+        return False
+
+    def prepareBundle(self, bundle: Bundle) -> Command:
+        raise DeviceError(f"{self.name} runs its kernels one by one")
 
     def prepareRaw(self, raw: RawLaunch) -> Command:
         raise DeviceError(f"a RawKernel runs only on CUDA, not on {self.name}; an ElementwiseKernel runs on both")

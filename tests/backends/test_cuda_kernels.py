@@ -7,10 +7,12 @@ import numpy as np
 import pytest
 
 from gpublas import Blas, MatVec, gpuarray
-from gpublas._backends import sources
-from gpublas._backends.base import Extent, Kernel, Reduction, Space
+from gpublas._backends import sources, structs
+from gpublas._backends.base import Bundle, Chain, Extent, Kernel, Link, Loop, Reduction, Space
 from gpublas._backends.cuda import compiler
-from gpublas._backends.cuda.schedule import residentBlocks, schedule
+from gpublas._backends.cuda.bundles import scheduleBundle
+from gpublas._backends.cuda.chains import scheduleChain
+from gpublas._backends.cuda.schedule import residentBlocks, schedule, unitsOf
 from layers import Activation, Adam, CrossEntropy, Linear, MomentumSGD
 
 pytestmark = pytest.mark.usefixtures("cuda")
@@ -27,6 +29,7 @@ TYPES = {
     "WIDTHS": ["f32", "f64", "f16", "u8"],
     "STORED": ["f32", "f64", "f16", "bf16", "i32", "i64", "u8", "b8"],
 }
+WIDE = r"(?:\.\w+)*\.(?:v4\.[fub]32|v2\.[fub]64|b128)"  # the end of a 128-bit load or store
 KERNELS = [*sources.declarations(), *sources.declarations("fused")]
 FILES = sorted({declaration.source for declaration in KERNELS})
 
@@ -135,6 +138,54 @@ def test_the_longest_kept_rows_stay_in_registers(source, functor, headBytes, dty
     assert not any(stackBytes(compiler.compileCubin(planned.source, architecture)))
 
 
+def chainOf(dtype, *functors):
+    """Each link takes the result of the one before, and its other inputs from memory. All are stored."""
+    links = []
+    for source, functor in functors:
+        path = sources.pathOf(source, "Map")
+        count, fields = 1 + len(structs.inputsOf(path, functor)), len(structs.fieldsOf(path, functor, True))
+        compute = "f64" if dtype == "f64" else "f32"
+        kernel = Kernel(source, "Map", functor, compute, (dtype,) * count, 8 * (count + max(fields, 1)))
+        origins = (len(links) - 1 if links else None, *[None] * (count - 2))
+        links.append(Link(kernel, ((1,),) * count, origins, True))
+    return scheduleChain(Chain((1 << 20,), tuple(links)), 132).source
+
+
+@pytest.mark.parametrize("architecture", [80, 90])
+@pytest.mark.parametrize("dtype", ["f32", "f64", "f16"])
+@pytest.mark.parametrize(
+    "functors",
+    [
+        [("arithmetic", "Add"), ("activations", "Gelu"), ("binary", "PairAdd")],
+        [("activations", "GeluGrad"), ("activations", "SiluGrad"), ("dropout", "Masked"), ("arithmetic", "Add")] * 2,
+    ],
+    ids=["short", "longest"],
+)
+def test_chains_move_128_bits_and_use_no_local_memory(functors, dtype, architecture):
+    source = chainOf(dtype, *functors)
+    assert not any(stackBytes(compiler.compileCubin(source, architecture)))
+    ptx = compiler.compilePtx(source, architecture)
+    assert len(re.findall(r"\bld(?!\.param)" + WIDE, ptx)) == source.count(".fetched()")
+    assert len(re.findall(r"\bst(?!\.param)" + WIDE, ptx)) == len(functors)
+
+
+@pytest.mark.parametrize("architecture", [80, 90])
+def test_the_heaviest_bundle_moves_128_bits_and_uses_no_local_memory(architecture):
+    """These have the largest totals, and so the most shared memory."""
+    columns = Reduction(Space((64,), ((1,), (1,))), Space((64,), ((64,),)))
+    kinds = [("sums", "Sum", "f64", "f16"), ("sums", "L2Norm", "f64", "f64"), ("extrema", "ArgMax", "f32", "f32")]
+    kernels = [Kernel(source, "Reduce", functor, wide, (wide, x), 40) for source, functor, wide, x in kinds]
+    tally = Loop(Kernel("costs", "Each", "Tally", "f32", (), 56), Extent(1, 1))
+    source = scheduleBundle(Bundle((*(Loop(kernel, columns) for kernel in kernels), tally)), 132)[0].source
+    assert not any(stackBytes(compiler.compileCubin(source, architecture)))
+    assert re.search(r"\bld(?!\.param|\.shared)" + WIDE, compiler.compilePtx(source, architecture))
+
+
+def test_all_files_can_share_a_kernel():
+    units = unitsOf(Kernel(declaration.source, "", "", "", (), 0) for declaration in sources.declarations())
+    compiler.compilePtx(f'namespace gb {{\n#include "skeletons/rows.cuh"\n{units}\n}}', 90)
+
+
 def test_local_memory_would_show():
     source = 'extern "C" __global__ void k(float* x, int i) { volatile float a[64]; a[i] = x[0]; x[1] = a[i / 2]; }'
     assert max(stackBytes(compiler.compileCubin(source, 90))) >= 256
@@ -156,13 +207,12 @@ def test_memory_bound_kernels_move_128_bits(dtype, onSim, monkeypatch):
     Blas.addVectorToVector(x, x), MatVec.addVecToMat(x[0], x, 1), Blas.sumOnMatrix(x), Blas.sumOnMatrix(x, cols=False)
     CrossEntropy().calcGrad(x, labels)
 
-    wide = r"(\.\w+)*\.(v4\.[fub]32|v2\.[fub]64|b128)"
     streaming = {plan.entry: plan.source for plan in planned if not plan.entry.startswith(("BeginStep", "Fill"))}
     assert len(streaming) == 11 + (dtype == "float16")  # whose cost plans a sum in float32 too
     for entry, source in streaming.items():
         ptx = compiler.compilePtx(source, 90)
-        assert re.search(r"\bld(?!\.param|\.shared)" + wide, ptx), entry
-        assert entry.startswith(("Sum", "Dot")) or re.search(r"\bst(?!\.param|\.shared)" + wide, ptx), entry
+        assert re.search(r"\bld(?!\.param|\.shared)" + WIDE, ptx), entry
+        assert entry.startswith(("Sum", "Dot")) or re.search(r"\bst(?!\.param|\.shared)" + WIDE, ptx), entry
 
 
 @pytest.mark.parametrize("shape", [(2**20, 4), (2**17, 32), (2048, 2048), (32, 2**17), (4, 2**20)], ids=str)

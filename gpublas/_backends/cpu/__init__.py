@@ -15,6 +15,7 @@ from gpublas._backends.base import (
     TRSM_HEAD,
     TYPES,
     Backend,
+    Chain,
     Command,
     Gemm,
     Geometry,
@@ -24,6 +25,7 @@ from gpublas._backends.base import (
     Syrk,
     Trsm,
 )
+from gpublas._backends.cpu.chains import chainTail, productTail
 from gpublas._backends.cpu.cores import Allowance, usableCores
 from gpublas._errors import DeviceError
 
@@ -51,7 +53,9 @@ class CpuBackend(Backend):
     """This machine's cores. `GPUBLAS_ISA` and `GPUBLAS_NUM_THREADS` are read on creation."""
 
     name = "cpu"
-    fused = frozenset({"attention", "bias", "convolution", "long rows", "mirror", "pooling", "rnn", "scatter", "sort"})
+    fused = frozenset(
+        {"attention", "bias", "convolution", "epilogue", "long rows", "mirror", "pooling", "rnn", "scatter", "sort"}
+    )
     hostMemory = True
 
     def __init__(self) -> None:
@@ -85,6 +89,13 @@ class CpuBackend(Backend):
 
             library = compiler.library(kernel.text, self.isa)
         return self._command(f"{kernel.functor}_{kernel.type}", kernel.headBytes, tail, long, library)
+
+    def prepareChain(self, chain: Chain) -> Command:
+        name, tail = "chain", chainTail(chain, self._addressOf)
+        if gemm := chain.product:
+            product, ofProduct = self._gemmFunction(gemm)
+            name, tail = "productChain", tail + productTail(self._addressOf(product), gemm.m, ofProduct)
+        return self._command(name, chain.headBytes, tail, True)
 
     def prepareGemm(self, gemm: Gemm) -> Command:
         name, tail = self._gemmFunction(gemm)
@@ -127,6 +138,12 @@ class CpuBackend(Backend):
         forms = gemm.transA, _PACKED if gemm.packedB else gemm.transB, gemm.lda, gemm.ldb, gemm.ldc
         groups = gemm.batch, gemm.strideA, gemm.strideB, gemm.strideC
         return f"{work}_{kind}", _words([gemm.m, gemm.n, gemm.k, *forms, *groups, 0])
+
+    def _addressOf(self, name: str) -> int:
+        try:
+            return _native.addressOf(f"gb_{self.isa}_{name}")
+        except LookupError as error:
+            raise DeviceError(f"{error}. If it is out of date, {_REBUILD}") from None
 
     def _command(self, name: str, headBytes: int, tail: bytes, releaseGil: bool, library: int = 0) -> Command:
         try:

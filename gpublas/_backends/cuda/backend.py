@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from ..._errors import DeviceError
-from ..base import Backend, Command, Conv, Gemm, Geometry, Kernel, Lapack, RawLaunch, Staging, Syrk, Trsm
-from . import compiler, cublas, cudnn, probe
+from ..base import Backend, Bundle, Chain, Command, Conv, Gemm, Geometry, Kernel, Lapack, RawLaunch, Staging, Syrk, Trsm
+from . import bundles, compiler, cublas, cudnn, probe
 
 
 class CudaBackend(Backend):
@@ -70,6 +70,15 @@ class CudaBackend(Backend):
 
     def prepareKernel(self, kernel: Kernel, geometry: Geometry) -> Command:
         return self._kernels.prepare(kernel, geometry)
+
+    def prepareChain(self, chain: Chain) -> Command:
+        return self._kernels.prepareChain(chain)
+
+    def canBundle(self, bundle: Bundle) -> bool:
+        return bundles.fits(bundle, self._kernels.multiprocessors)
+
+    def prepareBundle(self, bundle: Bundle) -> Command:
+        return self._kernels.prepareBundle(bundle)
 
     def prepareRaw(self, raw: RawLaunch) -> Command:
         return self._kernels.prepareRaw(raw)

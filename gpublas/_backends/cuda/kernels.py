@@ -8,8 +8,10 @@ from typing import Any
 import pycuda.driver as pycuda
 
 from .. import cache
-from ..base import Command, Geometry, Kernel, RawLaunch
+from ..base import Bundle, Chain, Command, Geometry, Kernel, RawLaunch
 from . import compiler
+from .bundles import scheduleBundle
+from .chains import scheduleChain
 from .context import Context
 from .memory import Memory
 from .schedule import SCRATCH_BYTES, Schedule, schedule
@@ -47,13 +49,21 @@ class Kernels:
         planned = schedule(kernel, geometry, self.multiprocessors, self._scratch)
         return self.prepareSchedule(planned, kernel.headBytes, ours=not kernel.text)
 
-    def prepareSchedule(self, planned: Schedule, headBytes: int, ours: bool = False) -> Command:
-        """A launch whose struct is a head of `headBytes` and then the schedule's tail.
+    def prepareChain(self, chain: Chain) -> Command:
+        return self.prepareSchedule(scheduleChain(chain, self.multiprocessors), chain.headBytes, ours=True)
+
+    def prepareBundle(self, bundle: Bundle) -> Command:
+        planned, size, arrange = scheduleBundle(bundle, self.multiprocessors)
+        command = self.prepareSchedule(planned, size, ours=True, layers=len(bundle.loops))
+        return lambda head: command(arrange(head))
+
+    def prepareSchedule(self, planned: Schedule, headBytes: int, ours: bool = False, layers: int = 1) -> Command:
+        """A launch whose struct is a head of `headBytes` and then the schedule's tail, on a grid `layers` high.
 
         A user's kernel is compiled before this returns, so that its errors are raised here. One of `ours` need not be.
         """
         function = self._function(planned.source, planned.entry, ours)
-        launch = self._launcher(function, (planned.blocks,), (planned.threads,), 0)
+        launch = self._launcher(function, (planned.blocks, layers), (planned.threads,), 0)
         queue, tail, what = self._context.queue, planned.tail, f"launching {planned.entry}"
 
         def command(head: bytes) -> None:

@@ -1,10 +1,12 @@
 """Turns a kernel and its geometry into CUDA source and a grid. The loops themselves are in cu/skeletons."""
 
 import math
+import re
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from gpublas._backends import sources
 from gpublas._backends.base import Extent, Geometry, Kernel, Reduction, Space
 
 THREADS = 256
@@ -45,9 +47,9 @@ _SOURCE = """\
 namespace gb {{
 #include "skeletons/rows.cuh"
 #include "skeletons/{skeleton}.cuh"
-{source}
-using Launch = {loop};
-static_assert(sizeof(Launch) == {size}, "Python packs other fields than {functor} declares");
+{functors}
+{launch}
+static_assert(sizeof(Launch) == {size}, "Python packs other fields than {name} declares");
 }}
 extern "C" __global__ void __launch_bounds__({threads}, {fit}) {entry}(const __grid_constant__ gb::Launch launch) {{
     launch.run();
@@ -63,6 +65,7 @@ class Schedule(NamedTuple):
     blocks: int
     threads: int
     tail: bytes
+    loop: str = ""  # the argument's type, if it gives the same bits on any grid and leaves the shared scratch alone
 
 
 def schedule(kernel: Kernel, geometry: Geometry, multiprocessors: int, scratchAddress: int) -> Schedule:
@@ -70,15 +73,15 @@ def schedule(kernel: Kernel, geometry: Geometry, multiprocessors: int, scratchAd
     arguments = [f"{kernel.functor}<{kernel.type}>", *kernel.operands]
     entry = "_".join([kernel.functor, kernel.type, *kernel.operands])
     tail = geometry.pack()
-    threads, kept = THREADS, 0
+    threads, kept, anyGrid = THREADS, 0, kernel.skeleton == "Each"
 
     if isinstance(geometry, Space):
-        blocks = _divideUp(_packs(geometry, _packWidth(kernel.operands)), THREADS)
+        blocks = mapBlocks(geometry, packWidth(kernel.operands))
     elif isinstance(geometry, Reduction):
-        columns, team, groups, splits = _shareReduction(geometry, _packWidth(kernel.operands[1:]), multiprocessors)
+        columns, team, groups, splits = _shareReduction(geometry, packWidth(kernel.operands[1:]), multiprocessors)
         arguments.insert(1, str(columns).lower())
         entry += "_columns" if columns else "_rows"
-        blocks = groups * splits
+        blocks, anyGrid = groups * splits, splits == 1
         tail += struct.pack("qqPP", team, splits, scratchAddress, scratchAddress + _TICKET_BYTES)
     elif kernel.skeleton == "Rows":
         team, kept = _shareRows(kernel, geometry, multiprocessors)
@@ -90,18 +93,44 @@ def schedule(kernel: Kernel, geometry: Geometry, multiprocessors: int, scratchAd
     else:
         blocks = _divideUp(geometry.rows * geometry.columns, THREADS)
 
-    source = _SOURCE.format(
-        skeleton=kernel.skeleton.lower(),
-        source=kernel.text or f'#include "{kernel.source}.cu"',
-        functor=kernel.functor,
-        loop=f"{kernel.skeleton}Kernel<{', '.join(arguments)}>",
+    loop = f"{kernel.skeleton}Kernel<{', '.join(arguments)}>"
+    source = sourceOf(
+        entry,
+        kernel.skeleton.lower(),
+        kernel.text or f'#include "{kernel.source}.cu"',
+        f"using Launch = {loop};",
+        name=kernel.functor,
         size=kernel.headBytes + len(tail),
-        threads=THREADS,
-        kept=kept,
         fit=residentBlocks(kernel.functor, kernel.operands or (kernel.type,)),
-        entry=entry,
+        kept=kept,
     )
-    return Schedule(source, entry, min(blocks, _MOST_THREADS * multiprocessors // threads), threads, tail)
+    return Schedule(source, entry, bounded(blocks, multiprocessors, threads), threads, tail, loop if anyGrid else "")
+
+
+def sourceOf(
+    entry: str, skeleton: str, functors: str, launch: str, *, name: str, size: int, fit: int, kept: int = 0
+) -> str:
+    """The kernel `entry`, which runs the struct of `size` bytes that `launch` declares. `fit` is `residentBlocks`."""
+    texts = {"entry": entry, "skeleton": skeleton, "functors": functors, "launch": launch, "name": name}
+    return _SOURCE.format(**texts, size=size, threads=THREADS, fit=fit, kept=kept)
+
+
+def unitsOf(kernels: Iterable[Kernel]) -> str:
+    """The files of several kernels, each in a namespace `<file>Unit`, after the headers that they share."""
+    headers, units = [], []
+    for name in sorted({kernel.source for kernel in kernels}):
+        headers += re.findall(r'^#include ".+"', (sources.FOLDER / f"{name}.cu").read_text("utf-8"), re.MULTILINE)
+        units.append(f'namespace {name}Unit {{\n#include "{name}.cu"\n}}')
+    return "\n".join(headers + units)
+
+
+def mapBlocks(space: Space, width: int) -> int:
+    """The blocks that give each thread one pack of `width` elements."""
+    return _divideUp(_packs(space, width), THREADS)
+
+
+def bounded(blocks: int, multiprocessors: int, threads: int = THREADS) -> int:
+    return min(blocks, _MOST_THREADS * multiprocessors // threads)
 
 
 def residentBlocks(functor: str, stored: Sequence[str]) -> int:
@@ -134,7 +163,7 @@ def _shareReduction(reduction: Reduction, width: int, multiprocessors: int) -> t
 
 def _shareRows(kernel: Kernel, extent: Extent, multiprocessors: int) -> tuple[int, int]:
     """The threads of a team, and KEPT_PACKS of cu/skeletons/rows.cuh. Two members read a whole 32-byte sector."""
-    width = _packWidth([kernel.type])
+    width = packWidth([kernel.type])
     packs, mostKept = _divideUp(extent.columns, width), min(8, _KEPT_ELEMENTS // width)
     dealt = min(_KEEPING[kernel.functor], mostKept) if kernel.functor in _KEEPING else _PACKS
     wanted = max(2, _divideUp(packs, dealt), _divideUp(_BUSY_THREADS * multiprocessors, extent.rows))
@@ -145,7 +174,8 @@ def _shareRows(kernel: Kernel, extent: Extent, multiprocessors: int) -> tuple[in
     return team, max(_PACKS, _powerOfTwo(share))
 
 
-def _packWidth(types: Sequence[str]) -> int:
+def packWidth(types: Sequence[str]) -> int:
+    """As in cu/skeletons/common.cuh."""
     return 16 // max(_BYTES.get(name, 1) for name in types)
 
 

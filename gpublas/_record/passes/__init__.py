@@ -8,7 +8,9 @@ temporaries, as `Buffer(0, nbytes)`. Temporaries get their addresses only after 
 from collections.abc import Callable
 
 from gpublas._record.ops import Step
+from gpublas._record.passes.bundles import bundleSmallKernels
+from gpublas._record.passes.chains import fuseChains
 from gpublas._record.passes.deadwork import dropDeadWork
 
-PASSES: list[Callable[[Step], Step]] = [dropDeadWork]
+PASSES: list[Callable[[Step], Step]] = [dropDeadWork, fuseChains, bundleSmallKernels]
 """In the order in which they run."""

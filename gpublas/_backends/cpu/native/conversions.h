@@ -2,11 +2,6 @@
 #pragma once
 #include "operands.h"
 
-// One side of a copy of several runs: the step within a run, and from one run to the next.
-struct Steps { i64 along, between; };
-
-using Converter = void (*)(void* to, Steps toSteps, const void* from, Steps fromSteps, i64 n, i64 runs);
-
 // Between float32 and a half type. It is in gemm/halves.cpp, where the processor's own instructions are at hand.
 template <class To, class From> void convertHalves(To* to, const From* from, i64 n);
 

@@ -16,7 +16,7 @@
 
 namespace {
 
-constexpr Py_ssize_t MAX_STRUCT_BYTES = 1024;
+constexpr Py_ssize_t MAX_STRUCT_BYTES = 8192;
 constexpr Py_ssize_t LONG_COPY_BYTES = 256 << 10;
 
 using Function = void (*)(const void*);
@@ -51,6 +51,8 @@ struct Command {
         PyErr_Format(PyExc_ValueError, "this command takes a head of %zd bytes, not %R", headBytes, head);
         return false;
     }
+
+    Py_ssize_t structBytes() const { return headBytes + ob_base.ob_size; }
 
     void assemble(char* to, PyObject* head) const {
         std::memcpy(to, PyBytes_AS_STRING(head), headBytes);
@@ -93,42 +95,58 @@ PyObject* newCommand(PyTypeObject* type, PyObject* args, PyObject*) {
     return self;
 }
 
+// The start of one command in a list. Its struct follows, and then the next step.
 struct Step {
     Function function;
-    char arguments[MAX_STRUCT_BYTES];
+    Py_ssize_t bytes;
 };
 
 struct CommandList {
-    PyObject_VAR_HEAD
-    Step steps[1];
+    PyObject_VAR_HEAD  // the size is that of the steps
+    alignas(Step) char steps[1];
 };
 
 PyObject* callCommandList(PyObject* self, PyObject* args, PyObject*) {
     if (!PyArg_ParseTuple(args, ":CommandList")) return nullptr;
-    const Step* first = reinterpret_cast<CommandList*>(self)->steps;
-    const Step* end = first + Py_SIZE(self);
+    const char* first = reinterpret_cast<CommandList*>(self)->steps;
+    const char* end = first + Py_SIZE(self);
     return run(true, [=] {
-        for (const Step* step = first; step < end; step++) step->function(step->arguments);
+        for (const char* next = first; next < end;) {
+            const Step* step = reinterpret_cast<const Step*>(next);
+            step->function(step + 1);
+            next += sizeof(Step) + step->bytes;
+        }
     });
 }
 
 PyObject* newCommandList(PyTypeObject* type, PyObject* args, PyObject*) {
     PyObject* pairs;
     if (!PyArg_ParseTuple(args, "O!", &PyTuple_Type, &pairs)) return nullptr;
-    PyObject* self = type->tp_alloc(type, PyTuple_GET_SIZE(pairs));
+    Command* command;
+    PyObject* head;
+    const auto take = [&](Py_ssize_t i) {
+        return PyArg_Parse(PyTuple_GET_ITEM(pairs, i), "(O!O)", commandType, &command, &head) && command->accepts(head);
+    };
+
+    Py_ssize_t size = 0;
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(pairs); size += sizeof(Step) + command->structBytes(), i++)
+        if (!take(i)) return nullptr;
+    PyObject* self = type->tp_alloc(type, size);
     if (!self) return nullptr;
-    Step* steps = reinterpret_cast<CommandList*>(self)->steps;
-    for (Py_ssize_t i = 0; i < Py_SIZE(self); i++) {
-        Command* command;
-        PyObject *pair = PyTuple_GET_ITEM(pairs, i), *head;
-        if (!PyArg_Parse(pair, "(O!O)", commandType, &command, &head) || !command->accepts(head)) {
-            Py_DECREF(self);
-            return nullptr;
-        }
-        steps[i].function = command->function;
-        command->assemble(steps[i].arguments, head);
+    char* next = reinterpret_cast<CommandList*>(self)->steps;
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(pairs) && take(i); i++) {
+        new (next) Step{command->function, command->structBytes()};
+        command->assemble(next + sizeof(Step), head);
+        next += sizeof(Step) + command->structBytes();
     }
     return self;
+}
+
+PyObject* addressOf(PyObject*, PyObject* args) {
+    const char* symbol;
+    if (!PyArg_ParseTuple(args, "s", &symbol)) return nullptr;
+    void* address = dlsym(library, symbol);
+    return address ? PyLong_FromVoidPtr(address) : PyErr_Format(PyExc_LookupError, "the extension has no %s", symbol);
 }
 
 PyObject* allocate(PyObject*, PyObject* size) {
@@ -228,10 +246,11 @@ PyType_Spec commandSpec = {"gpublas._backends.cpu._native.Command", sizeof(Comma
                            Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_IMMUTABLETYPE, commandSlots};
 
 PyType_Slot listSlots[] = {{Py_tp_new, (void*)newCommandList}, {Py_tp_call, (void*)callCommandList}, {}};
-PyType_Spec listSpec = {"gpublas._backends.cpu._native.CommandList", offsetof(CommandList, steps), sizeof(Step),
+PyType_Spec listSpec = {"gpublas._backends.cpu._native.CommandList", offsetof(CommandList, steps), 1,
                         Py_TPFLAGS_DEFAULT | Py_TPFLAGS_IMMUTABLETYPE, listSlots};
 
 PyMethodDef functions[] = {
+    {"addressOf", addressOf, METH_VARARGS, nullptr},
     {"allocate", allocate, METH_O, nullptr},
     {"free", release, METH_O, nullptr},
     {"upload", transfer<true>, METH_VARARGS, nullptr},

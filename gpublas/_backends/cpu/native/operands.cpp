@@ -5,42 +5,13 @@ namespace GB_ISA {
 #include "conversions.h"
 #include "operands.h"
 #include "randomtiles.h"
+#include "streaming.h"
 
 namespace {
 
 constexpr i64 TILE = 512;
 constexpr i64 SHORT_RUN = 128;            // below this, a tile takes in several runs
 constexpr i64 SQUARE = 16;
-constexpr i64 AHEAD_BYTES = 2048;
-constexpr i64 STREAMED_BYTES = 16 << 20;  // an output this large would only push the inputs out of the cache
-
-#ifdef __x86_64__
-constexpr bool CAN_STREAM = true;
-
-// Copies past the cache, which saves reading the lines that are about to be overwritten.
-void stream(char* to, const char* from, i64 bytes) {
-    typedef long long Chunk __attribute__((vector_size(16), may_alias));
-    const i64 lead = lesser(bytes, i64(-reinterpret_cast<u64>(to) % 64));
-    i64 done = lead;
-    for (; done + 16 <= bytes; done += 16) {
-        Chunk chunk;
-        __builtin_memcpy(&chunk, from + done, 16);
-#ifdef __clang__
-        __builtin_nontemporal_store(chunk, reinterpret_cast<Chunk*>(to + done));
-#else
-        __builtin_ia32_movntdq(reinterpret_cast<Chunk*>(to + done), chunk);
-#endif
-    }
-    if (lead) __builtin_memcpy(to, from, lead);
-    if (done < bytes) __builtin_memcpy(to + done, from + done, bytes - done);
-}
-
-void finishStreaming() { __builtin_ia32_sfence(); }
-#else
-constexpr bool CAN_STREAM = false;
-void stream(char*, const char*, i64) {}
-void finishStreaming() {}
-#endif
 
 // A place in a job's space, and each operand's offset there.
 struct Cursor {
@@ -69,13 +40,9 @@ struct Cursor {
 
 struct alignas(64) Tiles { char of[MAX_OPERANDS][TILE * 8]; };
 
-// Lets memory work while the loop computes. The hardware runs too little ahead for that, and ignores masked loads.
 FN void fetchAhead(const MapJob& job, void* const* runs, const Tiles& tiles, i64 n) {
-    for (int k = 1; k < job.count; k++) {
-        const i64 bytes = runs[k] == tiles.of[k] ? 0 : n * bytesOf(job.operands[k].stored);
-        for (i64 line = 0; line < bytes; line += 64)
-            __builtin_prefetch(reinterpret_cast<void*>(reinterpret_cast<u64>(runs[k]) + AHEAD_BYTES + line));
-    }
+    for (int k = 1; k < job.count; k++)
+        if (runs[k] != tiles.of[k]) fetchPast(runs[k], n * bytesOf(job.operands[k].stored));
 }
 
 // Each call of the loop stays within one run.
@@ -212,6 +179,25 @@ void Operand::scatter(i64 offset, i64 stride, i64 n, const void* tile) const {
     CONVERTERS[stored][wanted](static_cast<char*>(base) + offset * bytesOf(stored), {stride, 0}, tile, {1, 0}, n, 1);
 }
 
+// The last vector overlaps the one before, or is filled up with copies. It goes first, as the output may be an input.
+void MapLoop::ragged(const void* functor, void* const* tiles, i64 n) const {
+    alignas(64) char spare[MAX_OPERANDS][GB_VECTOR_BYTES * 8];
+    void* last[MAX_OPERANDS] = {spare[0]};
+    for (int k = 1; k < count; k++) {
+        const i64 bytes = bytesOf(wanted[k]);
+        last[k] = n > lanes ? static_cast<char*>(tiles[k]) + (n - lanes) * bytes : spare[k];
+        if (n > lanes) continue;
+        CONVERTERS[wanted[k]][wanted[k]](spare[k], {1, 0}, tiles[k], {0, 0}, lanes, 1);
+        __builtin_memcpy(spare[k], tiles[k], n * bytes);
+    }
+    whole(functor, last, lanes);
+    if (n > lanes) whole(functor, tiles, n & -lanes);
+    const i64 kept = lesser<i64>(n, lanes), bytes = bytesOf(wanted[0]);
+    __builtin_memcpy(static_cast<char*>(tiles[0]) + (n - kept) * bytes, spare[0], kept * bytes);
+}
+
+Converter converterFor(TypeCode to, TypeCode from) { return CONVERTERS[to][from]; }
+
 // For loaded.h.
 VISIBLE void SYMBOL(GB_ISA, gather, )(const Operand& from, i64 offset, i64 stride, i64 n, void* tile) {
     from.gather(offset, stride, n, tile);
@@ -231,7 +217,7 @@ void MapJob::run() const {
     // Equal shares, and no more than 256 of them: a long share keeps the prefetchers busy.
     const bool shortRuns = space.rank > 1 && space.sizes[0] < SHORT_RUN;
     const i64 unit = shortRuns ? 16 * space.sizes[0] : 64;
-    const i64 share = divideUp(divideUp(total, lesser(divideUp(total * cost, GRAIN), 256LL)), unit) * unit;
+    const i64 share = divideUp(divideUp(total, lesser(divideUp(total * loop.cost, GRAIN), 256LL)), unit) * unit;
     gb::parallelFor(divideUp(total, share), [&](i64 task) {
         const i64 first = task * share, end = lesser(total, first + share);
         (shortRuns ? mapShortRuns : mapLongRuns)(*this, first, end, streamed);

@@ -28,6 +28,12 @@ FN i64 bytesOf(TypeCode code) {
     return BYTES[code];
 }
 
+// One side of a copy of several runs: the step within a run, and from one run to the next.
+struct Steps { i64 along, between; };
+
+using Converter = void (*)(void* to, Steps toSteps, const void* from, Steps fromSteps, i64 n, i64 runs);
+Converter converterFor(TypeCode to, TypeCode from);
+
 // Memory that holds `stored` values and is worked on as `wanted` ones.
 struct Operand {
     void* base;
@@ -48,10 +54,27 @@ struct Operand {
     void scatter(i64 offset, i64 stride, i64 n, const void* tile) const;
 };
 
+// A Map functor's compiled loop over `count` contiguous tiles of the `wanted` types, the output first.
+//
+// It takes only whole vectors. A compiler's own code for the last few elements may fuse other multiply-adds, and then an
+// element's bits would depend on where its tile ends.
+struct MapLoop {
+    void (*whole)(const void* functor, void* const* tiles, i64 n);
+    int count, cost, lanes;
+    TypeCode wanted[MAX_OPERANDS];
+
+    FN void operator()(const void* functor, void* const* tiles, i64 n) const {
+        if (n & (lanes - 1)) ragged(functor, tiles, n);
+        else whole(functor, tiles, n);
+    }
+
+    void ragged(const void* functor, void* const* tiles, i64 n) const;
+};
+
 struct MapJob {
-    void (*loop)(const void* functor, void* const* tiles, i64 n);
+    MapLoop loop;
     const void* functor;
-    int count, cost;
+    int count;
     Operand operands[MAX_OPERANDS];  // the output first
     Space<MAX_OPERANDS> space;
 

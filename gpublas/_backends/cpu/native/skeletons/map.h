@@ -2,6 +2,13 @@
 #pragma once
 #include "operands.h"
 
+// Interleaving would bring back a second loop for the last vectors.
+#ifdef __clang__
+#define ONE_COPY _Pragma("clang loop interleave_count(1)")
+#else
+#define ONE_COPY
+#endif
+
 template <class F, class = void> constexpr bool hasUsualForm = false;
 template <class F> constexpr bool hasUsualForm<F, decltype(void(&F::usual))> = true;
 
@@ -14,28 +21,36 @@ template <class F> struct MapKernel {
     TypeCode stored[N];
     Space<N> space;
 
-    FN void run() const { start(MapSignature<F>{}, IndicesTo<N - 1>{}); }
+    static constexpr MapLoop compiled() { return describe(MapSignature<F>{}, IndicesTo<N - 1>{}); }
 
-    template <class R, class... A, int... K> FN void start(Types<R, A...>, Indices<K...>) const {
+    FN void run() const {
+        constexpr MapLoop LOOP = compiled();
         MapJob job;
-        job.loop = [](const void* functor, void* const* tiles, i64 n) {
-            loop(*static_cast<const F*>(functor), n, static_cast<R*>(tiles[0]), static_cast<const A*>(tiles[K + 1])...);
-        };
+        job.loop = LOOP;
         job.functor = &head.functor;
         job.count = N;
-        job.cost = costOf<F>;
-        job.operands[0] = {head.operands[0], stored[0], codeOf<R>};
-        ((job.operands[K + 1] = {head.operands[K + 1], stored[K + 1], codeOf<A>}), ...);
+        for (int k = 0; k < N; k++) job.operands[k] = {head.operands[k], stored[k], LOOP.wanted[k]};
         __builtin_memcpy(&job.space, &space, sizeof space);
         job.run();
+    }
+
+    // The narrowest type fills a vector. A functor may use 32 bits inside, whatever its operands are.
+    template <class... T> static constexpr int LANES =
+        GB_VECTOR_BYTES / (((sizeof(T) == 1) || ...) ? 1 : ((sizeof(T) == 2) || ...) ? 2 : 4);
+
+    template <class R, class... A, int... K> static constexpr MapLoop describe(Types<R, A...>, Indices<K...>) {
+        const auto whole = [](const void* functor, void* const* tiles, i64 n) {
+            loop(*static_cast<const F*>(functor), n, static_cast<R*>(tiles[0]), static_cast<const A*>(tiles[K + 1])...);
+        };
+        return {whole, N, costOf<F>, LANES<R, A...>, {codeOf<R>, codeOf<A>...}};
     }
 
     template <class R, class... A> static FN void loop(const F functor, i64 n, R* out, const A*... in) {
         if constexpr (hasUsualForm<F>) {
             for (i64 first = 0; first < n; first += BLOCK) block(functor, lesser(BLOCK, n - first), out + first, in + first...);
         } else {
-            INDEPENDENT
-            for (i64 i = 0; i < n; i++) out[i] = functor(in[i]...);
+            INDEPENDENT ONE_COPY
+            for (i64 i = 0; i < (n & -LANES<R, A...>); i++) out[i] = functor(in[i]...);
         }
     }
 
@@ -43,7 +58,8 @@ template <class F> struct MapKernel {
     template <class R, class... A> static FN void block(const F& functor, i64 n, R* out, const A*... in) {
         R results[BLOCK];
         Choose<sizeof(R) == 8, i64, i32> unusual = 0;
-        for (i64 i = 0; i < n; i++) {
+        ONE_COPY
+        for (i64 i = 0; i < (n & -LANES<R, A...>); i++) {
             results[i] = functor.usual(in[i]...);
             unusual |= !functor.isUsual(in[i]...);
         }
