@@ -10,6 +10,7 @@ import layers
 from gpublas import RecordError, gpuarray, random
 from gpublas._core.device import deviceOf
 from layers import MSE, SGD, Activation, Adam, Composite, Linear, Module, ModuleError, Sequential, Trainer
+from layers._modules.convolution import Conv
 from layers._training import replayed
 from layers._training.unread import sparingly
 from tests.layers.case import allCases, leaves, nested
@@ -170,9 +171,12 @@ def test_a_subclass_keeps_its_own_attribute_of_that_name():
 
 
 @pytest.mark.parametrize("frozen", [False, True])
-def test_every_layer_does_without_what_it_is_said_not_to_read(frozen):
-    for case in allCases():
-        if frozen and not isinstance(case.layer, (Linear, layers._modules.convolution.Conv)):
+def test_every_layer_does_without_what_it_is_said_not_to_read(device, frozen):
+    cases = allCases()
+    if device != "cpu":  # the stand-in is slow, so it takes one case of each class
+        cases = {type(case.layer): case for case in cases}.values()
+    for case in cases:
+        if frozen and not isinstance(case.layer, (Linear, Conv)):
             continue
         layer, grad = case.start()
         net, x = Sequential([layer.freeze() if frozen else layer]), nested(gpuarray.to_gpu, case.input)
