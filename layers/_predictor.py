@@ -14,6 +14,7 @@ from layers._core.inference import inference
 from layers._core.module import Module
 from layers._core.tree import LAST_CALL
 from layers._modules.batchnorm import BatchNorm
+from layers._modules.convolution import Conv
 from layers._settings import checkKind
 
 _PLAIN = GPUArray, list, tuple, int, float, str, type(None)  # options that hold no state
@@ -114,13 +115,13 @@ class _Forward:
         self.__name__ = f"{module._label} in a Predictor"
         self._module = module
         self._parts = [*module._walk(), *module._distinctVars()]
-        self._hasNorms = any(isinstance(part, BatchNorm) for part in self._parts)
+        self._rewrites = any(isinstance(part, BatchNorm | Conv) for part in self._parts)
 
     def __call__(self, data: Data, **options: Any) -> Data:
         # Nobody else has these layers, so a replay need neither check their settings nor set their results.
         with hooks.overlooking(self._parts, "train", "recompute", "_versionToken", *LAST_CALL), inference():
             try:
-                if self._hasNorms:
+                if self._rewrites:
                     return hooks.foldingNorms(self._module, data, **options)
                 return self._module(data, **options)
             finally:

@@ -7,7 +7,7 @@ from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
-from gpublas._backends.base import Role
+from gpublas._backends.base import Loop, Role
 from gpublas._core.constants import Constant
 from gpublas._core.launch import HostStep, Launch
 from gpublas._core.layout import Layout
@@ -60,6 +60,20 @@ class Op(NamedTuple):
     @property
     def scalars(self) -> dict[str, float]:
         return self.launch.scalars(self.head())
+
+    @property
+    def named(self) -> dict[str, Operand | float | None]:
+        """The arguments, by their parameters' names."""
+        return {field.name: argument for field, argument in zip(self.launch.parameters, self.arguments, strict=True)}
+
+    def given(self, **changed: Operand | float | None) -> "Op":
+        """The same launch with some other arguments."""
+        return self._replace(arguments=tuple((self.named | changed).values()))
+
+    def runs(self, *kernels: tuple[str, str]) -> bool:
+        """Whether it launches one of these kernels of ours, each given as (source, functor)."""
+        loop = self.launch.descriptor
+        return type(loop) is Loop and not loop.kernel.text and (loop.kernel.source, loop.kernel.functor) in kernels
 
     def head(self) -> bytes:
         """What the launch's command takes."""

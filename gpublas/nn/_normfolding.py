@@ -21,6 +21,7 @@ from gpublas._core.tracing import Follower
 from gpublas._ops.checks import overlap
 from gpublas.nn._batchnorm import batchNorm
 from gpublas.nn._convolution import convolution, deconvolution
+from gpublas.nn._convolve import winograd
 from gpublas.nn._linear import linear
 
 Result = TypeVar("Result")
@@ -32,11 +33,16 @@ _SIGNATURES: dict[Any, inspect.Signature] = {each: inspect.signature(each) for e
 def foldingNorms(function: Callable[..., Result], /, *args: Any, **options: Any) -> Result:
     """Calls `function`, with each `batchNorm` in eval mode folded into the `linear` or convolution that it follows.
 
-    That takes weights and statistics that are `constant`. The results may round differently, and have no gradients.
+    That takes weights and statistics that are `constant`. The CPU may also convolve by Winograd's method. So the
+    results may round differently, and they have no gradients.
     """
-    with tape.watchedBy(folder := _Folder()):
-        result = function(*args, **options)
-        folder.releaseAll()
+    before = winograd.isAllowed.set(True)
+    try:
+        with tape.watchedBy(folder := _Folder()):
+            result = function(*args, **options)
+            folder.releaseAll()
+    finally:
+        winograd.isAllowed.reset(before)
     return result
 
 

@@ -22,6 +22,9 @@ from gpublas._core.device import deviceOf
 from gpublas._core.launch import AddressTable, forgetPlans
 from gpublas._core.pool import Block
 from gpublas._ops.kernels import Rows, _Functor
+from gpublas._record.passes.filters import pack
+from gpublas.nn._convolve import tiled, winograd
+from gpublas.nn._windows import strided
 
 POISON = 0xFF  # NaN in every float type, and -1 in the integers
 
@@ -147,6 +150,13 @@ def convolution():
     return trained(layers.Conv2D(2, 3, 3, pad=1), normal(2, 2, 6, 6))
 
 
+def servedConvolution():
+    x, W, slide = normal(1, 32, 10, 10), normal(32, 32, 3, 3), strided(10, 3, 1, 1)
+    way, y = winograd.Winograd(1, 32, 32, 1, slide, slide, (1, 1)), x.copy()
+    way.forward(y, x, W, None)
+    return [y.get(), *(pack(packer, way.fields, 0, W).get() for packer in (tiled.PACK, winograd.PACK))]
+
+
 class Arithmetic(layers.Composite):
     """The operations whose gradients have kernels of their own."""
 
@@ -169,6 +179,7 @@ BRANCHES = {
     "batch norm": lambda: trained(layers.BatchNorm(3), normal(4, 3)),
     "convolution": convolution,
     "unfolded convolution": lambda: trained(layers.Conv2D(2, 8, 3), normal(2, 2, 3, 4)),
+    "served convolution": servedConvolution,
     "tiled convolution": lambda: trained(layers.Conv2D(30, 30, 3, pad=1), normal(2, 30, 4, 4)),
     "sorts": sorts,
 }

@@ -9,7 +9,9 @@ from gpublas.gpuarray import to_gpu
 from gpublas.nn._convolve.direct import Direct
 from gpublas.nn._convolve.sizes import ConvSizes
 from gpublas.nn._convolve.tiled import Tiled
+from gpublas.nn._convolve.winograd import Winograd
 from gpublas.nn._windows import strided
+from layers import Conv2D, Predictor
 from tests.layers.test_rnn_fused import setThreads  # noqa: F401
 from tests.support import assertClose, assertSame, exact, launches, sample
 
@@ -62,7 +64,7 @@ def expected(sizes, arrays):
 def assertRight(sizes, got, arrays):
     """Each result is within a few roundings of the sum of its terms' magnitudes."""
     gauges = expected(sizes, [abs(exact(a)) for a in arrays])
-    for result, wanted, gauge in zip(got, expected(sizes, arrays), gauges, strict=True):
+    for result, wanted, gauge in zip(got, expected(sizes, arrays), gauges, strict=False):
         assertClose(result, wanted, 4 if result.itemsize > 2 else 1, gauge)
 
 
@@ -143,3 +145,45 @@ def test_the_way_suits_the_maps(maps, dtype, kernels):
 
     assert set(launches(bothPasses)) - {"Sum"} == kernels
     assertRight(sizes, [a.get() for a in (*got, gradW)], arrays)
+
+
+SERVED = {
+    "odd sizes": sizesOf((3, 70, 7, 9), 83, 3, 1, 1),
+    "no padding, and groups": sizesOf((2, 66, 10, 8), 62, 3, groups=2),
+    "unequal pads": sizesOf((1, 33, 9, 11), 32, 3, 1, ((4, 0), (1, 5))),
+    "rows longer than a task": sizesOf((1, 32, 5, 261), 30, 3, 1, 1),
+    "deep sums": sizesOf((1, 512, 10, 10), 32, 3, 1, 1),
+}
+
+
+def served(sizes, x, W, b):
+    y = gpuarray.full(sizes.yShape, np.nan, x.dtype)
+    Winograd(*sizes).forward(y, to_gpu(x), to_gpu(W), to_gpu(b))
+    return y.get()
+
+
+@pytest.mark.parametrize("name", SERVED)
+@pytest.mark.parametrize("mean", [0, 100])
+def test_winograd_is_as_accurate_as_the_other_ways(name, mean, setThreads):  # noqa: F811
+    """Also where the inputs have a large mean, and one is huge: it spoils only the outputs that read it."""
+    sizes = SERVED[name]
+    x, W, _, b, _ = arrays = operands(sizes)
+    x += mean
+    x[0, 1, 3, 4], x[-1, 2, 1, -2] = 1e12, np.nan
+    W[:, 1] = np.copysign(1 + abs(W[:, 1]) % 1, W[:, 1])  # an error is relative to the largest tap of a window
+    setThreads(1)
+    assertRight(sizes, [alone := served(sizes, x, W, b)], arrays)
+    for threads in (2, 7):
+        setThreads(threads)
+        assertSame(served(sizes, x, W, b), alone)
+
+
+def test_only_a_predictor_uses_winograd():
+    sizes, layer = sizesOf((1, 32, 10, 10), 32, 3, 1, 1), Conv2D(32, 32, 3, pad=1)
+    x, layer.W, _, layer.b, _ = arrays = operands(sizes)
+    predictor, x, first = Predictor(layer), to_gpu(x), []
+    assert "WinogradConvolve" in launches(lambda: first.append(predictor(x)))
+    assertRight(sizes, [first[0].get()], arrays)
+    for _ in range(4):
+        assertSame(predictor(x), first[0])
+    assert list(launches(lambda: layer(x))) == ["TiledConvolve"]

@@ -10,7 +10,9 @@ from collections.abc import Callable
 from gpublas._record.ops import Step
 from gpublas._record.passes.bundles import bundleSmallKernels
 from gpublas._record.passes.chains import fuseChains
+from gpublas._record.passes.convolutions import finishInConvolutions
 from gpublas._record.passes.deadwork import dropDeadWork
+from gpublas._record.passes.filters import packFilters
 
-PASSES: list[Callable[[Step], Step]] = [dropDeadWork, fuseChains, bundleSmallKernels]
+PASSES: list[Callable[[Step], Step]] = [packFilters, dropDeadWork, finishInConvolutions, fuseChains, bundleSmallKernels]
 """In the order in which they run."""

@@ -9,6 +9,7 @@ from gpublas.nn._convolve.pointwise import Pointwise
 from gpublas.nn._convolve.sizes import ConvSizes, storeWithBias, sumParts
 from gpublas.nn._convolve.tiled import Tiled
 from gpublas.nn._convolve.unfolded import Unfolded
+from gpublas.nn._convolve.winograd import Winograd, isAllowed
 
 Way = Tiled | Pointwise | Direct | Depthwise | Unfolded
 
@@ -23,6 +24,7 @@ class Planes:
         self._ways: list[Way] = [*ways, Unfolded.of(sizes)]  # the best first
         tiled = Tiled(*sizes)
         self._tiled = {result: tiled for result in "yxw" if sizes.batch and tiled.suits(result)}
+        self._winograd = winograd if sizes.batch and (winograd := Winograd(*sizes)).suits("y") else None
 
     def forward(self, x: GPUArray, W: GPUArray, b: GPUArray | None) -> GPUArray:
         out = allocate(x._layout.fresh(self._yShape))
@@ -62,4 +64,6 @@ class Planes:
     def _way(self, result: str, like: GPUArray) -> Way:
         if not CONVOLVE.servesFor(like):
             return self._ways[type(self._ways[0]) is Direct]
-        return self._tiled[result] if result in self._tiled and wide(like.dtype) == float32 else self._ways[0]
+        if result not in self._tiled or wide(like.dtype) != float32:
+            return self._ways[0]
+        return self._winograd if self._winograd and result == "y" and isAllowed.get() else self._tiled[result]

@@ -11,6 +11,7 @@ from gpublas.nn._convolve.pointwise import Pointwise
 from gpublas.nn._convolve.sizes import CALL, ConvSizes, sumParts
 
 CONVOLVE = Fused("tiledconv", "TiledConvolve")
+PACK = Fused("tiledconv", "PackTiled")
 _WEIGHTS_GRAD = Fused("tiledgrad", "TiledWeightsGrad")
 _ADD_WEIGHTS_GRAD = Fused("tiledgrad", "TiledWeightsGrad", updates="out")
 

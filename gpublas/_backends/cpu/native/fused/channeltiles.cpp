@@ -1,5 +1,6 @@
 // A tile of sums stays in registers while elements of `a`, broadcast, multiply rows of a panel.
 #include "channeltiles.h"
+#include "gemm/blocks.h"
 
 namespace GB_ISA::tiled {
 namespace {
@@ -51,15 +52,6 @@ struct Kernels {
 };
 constexpr Kernels KERNELS;
 
-// At most a square of W places by W maps, which is turned so that vectors run along the places.
-FN void writeSquare(const Epilogue& epilogue, const f32* sums, i64 width, Floats bias, i64 at, i64 plane, i64 maps, i64 places) {
-    Floats square[W];
-    UNROLL for (int i = 0; i < W; i++) square[i] = i < places ? gemm::load(sums + i * width) + bias : Floats{};
-    gemm::transpose<f32>(square);
-    UNROLL for (int j = 0; j < W; j++, at += plane)
-        if (j < maps) epilogue.write(at, square[j], places);
-}
-
 }  // namespace
 
 void Product::run(const Row* rows, i64 count, const Step* steps, i64 depth, Ahead& ahead) const {
@@ -70,16 +62,25 @@ void Product::run(const Row* rows, i64 count, const Step* steps, i64 depth, Ahea
     KERNELS.of[width / W][height](*this, rows + taller * (height + 1), tiles - taller, steps, depth, ahead);
 }
 
+// The sums are turned into a buffer first. Storing each square at once would be slower where maps lie a power of two
+// apart, as its lines would all want one set of the cache.
 void Epilogue::writeAll(const f32* sums, i64 width, Maps maps, i64 sample, i64 map, i64 count, i64 first, i64 places) const {
+    constexpr i64 RUN = 256, PITCH = RUN + LINE;
+    alignas(64) f32 turned[W * PITCH];
     const Epilogue local = *this;  // which no store can change
-    for (i64 j = 0; j < count; j += W) {
-        const i64 lanes = lesser(W, count - j), at = maps.at(sample, map + j) + first;
-        const Floats bias = biasOf(map + j, lanes);
-        i64 p = 0;
-        if (lanes == W)
-            for (; p + W <= places; p += W) writeSquare(local, sums + p * width + j, width, bias, at + p, maps.plane, W, W);
-        for (; p < places; p += W) writeSquare(local, sums + p * width + j, width, bias, at + p, maps.plane, lanes, lesser(W, places - p));
-    }
+    for (i64 j = 0; j < count; j += W)
+        for (i64 start = 0; start < places; start += RUN) {
+            const i64 length = lesser(RUN, places - start), rows = lesser(W, count - j);
+            gemm::copyRows<f32>({sums + start * width + j, 1, width}, W, length, turned, PITCH);
+            for (i64 i = 0; i < rows; i++) {
+                const f32* const row = turned + i * PITCH;
+                const Floats offset = gemm::broadcast(bias ? bias[map + j + i] : 0.0f);
+                const i64 at = maps.at(sample, map + j + i) + first + start;
+                i64 p = 0;
+                for (; p + W <= length; p += W) local.write(at + p, gemm::load(row + p) + offset);
+                if (p < length) local.write(at + p, gemm::load(row + p) + offset, length - p);
+            }
+        }
 }
 
 }  // namespace GB_ISA::tiled

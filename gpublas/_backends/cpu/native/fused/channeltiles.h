@@ -129,8 +129,6 @@ struct Epilogue {
     bool rectifies = false;
     f32 alpha = 1, beta = 1;
 
-    FN Floats biasOf(i64 map, i64 count) const { return bias ? gemm::load(bias + map, count) : Floats{}; }
-
     FN void write(i64 at, Floats biased, i64 count = W) const {
         Floats y = biased * alpha;
         if (added) y = gemm::mulAdd(count == W ? gemm::load(added + at) : gemm::load(added + at, count), gemm::broadcast(beta), y);

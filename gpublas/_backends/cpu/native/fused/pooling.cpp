@@ -28,6 +28,11 @@ template <class S> struct MaxAlongRows {
     Window window;
     Extent extent;
 
+    struct Best {
+        Values values;
+        Indices places;
+    };
+
     void run() const {
         const Slide &y = window.y, &x = window.x;
         shareOut(extent.rows * y.outputs, x.outputs * lesser(y.size, y.inputs) * lesser(x.size, x.inputs), 1, [&](i64 first, i64 end) {
@@ -38,60 +43,62 @@ template <class S> struct MaxAlongRows {
         });
     }
 
-    // A vector from anywhere. Lanes that are outside the whole array hold zeros.
-    FN Values near(i64 at, i64 size) const {
-        if (__builtin_expect(at >= 0 && at + W <= size, 1)) return gemm::load(in + at);
-        return atAnEnd(at, size);
-    }
-
-    __attribute__((noinline, cold)) Values atAnEnd(i64 at, i64 size) const {
-        S some[W] = {};
-        for (i64 k = greater(0LL, -at); k < lesser(W, size - at); k++) some[k] = in[at + k];
-        return gemm::load(some);
-    }
-
     // The rows of outputs first … end − 1, which count through all planes. `Size` is the windows' width, or 0 for any.
     template <int Stride, int Size> void work(i64 first, i64 end) const {
         const MaxAlongRows local = *this;  // which no store can change
         const Slide y = window.y, x = window.x;
         const i64 size = extent.rows * window.inputs();
-        Indices lanes;
-        for (int k = 0; k < W; k++) lanes[k] = Stride * k;
-
         for (i64 line = first, plane = first / y.outputs * window.inputs(), i = first % y.outputs; line < end; line++) {
-            const i64 top = greater(y.start(i32(i)), 0), bottom = top + y.covered(i32(i));
+            const i64 top = greater(y.start(i32(i)), 0) * x.inputs, bottom = top + y.covered(i32(i)) * x.inputs;
             for (i64 j = 0; j < x.outputs; j += W) {
-                const i64 count = lesser(W, x.outputs - j), left = x.start(i32(j));
-                const i64 firstTap = Size ? 0 : greater(0LL, -left - Stride * (W - 1)), endTap = Size ? Size : lesser(x.size, x.inputs - left);
-                const Indices starts = lanes + i32(left);
-                Values best = gemm::broadcast(lowest<T>());
-                Indices winner = (starts < 0 ? Indices{} : starts) + i32(top * x.inputs);
-                for (i64 row = top * x.inputs; row < bottom * x.inputs; row += x.inputs) {
-                    const auto meet = [&](Values values, i64 tap) __attribute__((always_inline)) {
-                        const Indices columns = starts + i32(tap);
-                        values = Unsigned(columns) < u32(x.inputs) ? values : gemm::broadcast(lowest<T>());
-                        const Indices wins = (values > best) | (values != values);
-                        best = wins ? values : best;
-                        winner = wins ? columns + i32(row) : winner;
-                    };
-                    for (i64 tap = firstTap; tap < endTap; tap += Stride) {
-                        const Values some = local.near(plane + row + left + tap, size);
-                        if constexpr (Stride == 1) {
-                            meet(some, tap);
-                        } else {
-                            const Values more = local.near(plane + row + left + tap + W, size);
-                            meet(gemm::shuffle<EveryOther<0>>(some, more), tap);
-                            if (tap + 1 < endTap) meet(gemm::shuffle<EveryOther<1>>(some, more), tap + 1);
-                        }
-                    }
-                }
-                const i64 at = line * x.outputs + j;
-                gemm::save(local.out + at, best, count);
-                if constexpr (same<T, f32>) gemm::save(reinterpret_cast<f32*>(local.winners + at), Values(winner), count);
-                else for (i64 k = 0; k < count; k++) local.winners[at + k] = i32(winner[k]);
+                const i64 left = x.start(i32(j)), at = line * x.outputs + j;
+                const bool isInner = plane + top + left >= 0 && plane + bottom - x.inputs + left + x.size + Stride * W <= size;
+                const Best best = isInner ? maxima<Stride, Size>(x, top, bottom, left, [&](i64 k) { return gemm::load(local.in + plane + k); })
+                                          : maxima<Stride, 0>(x, top, bottom, left, [&](i64 k) { return nearAnEnd(plane + k, size); });
+                // A whole vector is quicker to store, and the next row overwrites the lanes that were too many.
+                const i64 count = lesser(W, end * x.outputs - at);
+                gemm::save(local.out + at, best.values, count);
+                if constexpr (same<T, f32>) gemm::save(reinterpret_cast<f32*>(local.winners + at), Values(best.places), count);
+                else for (i64 k = 0; k < count; k++) local.winners[at + k] = i32(best.places[k]);
             }
             if (++i == y.outputs) i = 0, plane += y.inputs * x.inputs;
         }
+    }
+
+    // For the windows from column `left` on, over the rows that start at the places top … bottom − 1 of a plane.
+    template <int Stride, int Size, class Read> static FN Best maxima(const Slide& x, i64 top, i64 bottom, i64 left, Read read) {
+        const i64 firstTap = Size ? 0 : greater(0LL, -left - Stride * (W - 1)), endTap = Size ? Size : lesser(x.size, x.inputs - left);
+        Indices starts;
+        for (int k = 0; k < W; k++) starts[k] = Stride * k;
+        starts += i32(left);
+        Best best{gemm::broadcast(lowest<T>()), (starts < 0 ? Indices{} : starts) + i32(top)};
+        for (i64 row = top; row < bottom; row += x.inputs) {
+            const auto meet = [&](Values values, i64 tap) __attribute__((always_inline)) {
+                const Indices columns = starts + i32(tap);
+                values = Unsigned(columns) < u32(x.inputs) ? values : gemm::broadcast(lowest<T>());
+                const Indices wins = (values > best.values) | (values != values);
+                best = {wins ? values : best.values, wins ? columns + i32(row) : best.places};
+            };
+            for (i64 tap = firstTap; tap < endTap; tap += Stride) {
+                const Values some = read(row + left + tap);
+                if constexpr (Stride == 1) {
+                    meet(some, tap);
+                } else {
+                    const Values more = read(row + left + tap + W);
+                    meet(gemm::shuffle<EveryOther<0>>(some, more), tap);
+                    if (tap + 1 < endTap) meet(gemm::shuffle<EveryOther<1>>(some, more), tap + 1);
+                }
+            }
+        }
+        return best;
+    }
+
+    // A vector whose lanes may be outside the whole array, where they hold zeros.
+    __attribute__((noinline)) Values nearAnEnd(i64 at, i64 size) const {
+        if (at >= 0 && at + W <= size) return gemm::load(in + at);
+        S some[W] = {};
+        for (i64 k = greater(0LL, -at); k < lesser(W, size - at); k++) some[k] = in[at + k];
+        return gemm::load(some);
     }
 };
 

@@ -79,7 +79,10 @@ struct Filters : Panels {
     void pack(Panel p, i64 map, i64 count, f32* to) const {
         if (!transposed) return gemm::copyRows<f32>({unpacked(p, map), 1, rows}, count * taps, p.count, to, p.width);
         if (taps == 1) return gemm::copyRows<f32>({unpacked(p, map), maps, 1}, count, p.count, to, p.width);
-        for (i64 k = 0; k < count; k++) gemm::copyRows<f32>({unpacked(p, map + k), 1, taps}, taps, p.count, to + k * taps * p.width, p.width);
+        // Whole squares turn faster. Their spare rows come from within the next maps' weights, and give way to them.
+        const i64 whole = roundUp(taps, W), spare = divideUp(whole, taps) - 1;
+        for (i64 k = 0; k < count; k++)
+            gemm::copyRows<f32>({unpacked(p, map + k), 1, taps}, k + spare < count ? whole : taps, p.count, to + k * taps * p.width, p.width);
     }
 
     void packTo(f32* packed) const {

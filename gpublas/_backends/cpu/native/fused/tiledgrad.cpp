@@ -10,7 +10,7 @@ namespace {
 using namespace tiled;
 
 constexpr i64 PLACES = 512;     // outputs that are summed in registers, with their gradients from the level 2 cache
-constexpr i64 MOST_ROWS = 864;  // of a task, whose sums stay there too
+constexpr i64 MOST_ROWS = 1728;  // of a task, whose sums stay there too
 constexpr i64 FEWEST_ROWS = 96;
 
 // The taps first … end − 1 of an axis, which all meet the input at the same `outputs`.
@@ -44,6 +44,7 @@ struct TiledWeightsGrad {
     FN Maps inputs() const { return {shape.groups * shape.inmaps, shape.taps.window.inputs()}; }
     FN Maps outputs() const { return {shape.groups * shape.outmaps, shape.taps.window.outputs()}; }
     FN Maps weights() const { return {shape.groups * shape.outmaps, shape.inmaps * shape.taps.count()}; }
+    FN i64 inputNear(i64 place) const { return i64(f64(place) * inputs().plane / outputs().plane); }
     FN i64 bound(i64 part) const { return shape.batch * outputs().plane * part / parts; }
 
     void run() const {
@@ -61,6 +62,7 @@ struct TiledWeightsGrad {
     void work(const Task& task) const {
         const i64 taps = shape.taps.count(), count = task.inmaps * taps, start = bound(task.part), stop = bound(task.part + 1);
         const i64 length = roundUp(gemm::evenPiece(stop - start, PLACES), LINE), outmap = task.group * shape.outmaps + task.outmap;
+        const i64 inmap = task.group * shape.inmaps + task.inmap;
         const Buffer<f32> sums(count * task.width), grads(length * task.width);
         const Buffer<Row> rows(count);
         const Buffer<Step> steps(length);
@@ -76,10 +78,11 @@ struct TiledWeightsGrad {
             Ahead ahead;
             if (end < stop) ahead.addPlaces(grad, outputs(), outmap, task.outmaps, end, lesser(stop, end + length));
             else ahead.add(out + weights().at(task.part, outmap) + task.inmap * taps, count, task.outmaps, weights().plane);
+            if (end < stop) ahead.addPlaces(in, inputs(), inmap, task.inmaps, inputNear(end), inputNear(lesser(stop, end + length)));
             ahead.pace(count * (end - first));
 
             const i64 sample = first / outputs().plane;
-            const Product product{in + inputs().at(sample, task.group * shape.inmaps + task.inmap), grads.data, sums.data, task.width, first > start};
+            const Product product{in + inputs().at(sample, inmap), grads.data, sums.data, task.width, first > start};
             for (i64 top = 0; top < y().size;) {
                 const Run down(y(), shape.taps.dilationY, top);
                 for (i64 left = 0; left < x().size;) {
