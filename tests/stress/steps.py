@@ -125,7 +125,7 @@ class CompositeStep:
         rng = Random(seed)
         random.seed(seed)
         rows, size = (5, 8) if small else (rng.choice([1, 3, 16, 37, 130]), rng.choice([2, 16, 33, 70]))
-        maps = 2, rng.choice([3, 16, 20]), rng.choice([2, 10]), rng.choice([4, 18])
+        maps = 2, rng.choice([3, 16, 20, 30, 30]), rng.choice([2, 10]), rng.choice([4, 18])
         self.shape = rng.choice([(rows, size), (rows, size), (2, rows, size), (2, 3, 2, 4) if small else maps])
         self.dtype = np.float32 if small else rng.choice(FLOATS)
         self.net = Network(rng, self.shape, 4 if small else rng.randrange(3, 10)).calcMode(self.dtype)
