@@ -23,23 +23,29 @@ template <class S> struct CrossEntropy {
         const Piece piece = spans(number, n);
         const auto xs = team.keep(piece.n, logits + piece.at);
         const i64 label = indexAt(labels, wideLabels, piece.row);
-        const T weight = shareOf(piece.row) * massOf(piece.row);
-        const bool counts = admits(label) && weight != 0;
-        const T slope = scaled(weight);
-        const i64 place = counts ? label - piece.first : 0;  // in the span
-        const bool holdsLabel = counts && u64(place) < u64(piece.n);
+        const T weight = shareOf(piece.row) * massOf(piece.row), slope = scaled(weight);
+        if (!admits(label) || weight == 0) {
+            skip(team, piece);
+            if (team.leads() && piece.first == 0) losses[piece.row] = 0;
+            return;
+        }
+        const i64 place = label - piece.first;  // in the span
+        const bool holdsLabel = u64(place) < u64(piece.n);
         const T chosen = holdsLabel ? widen(logits[piece.at + place]) : T(0);
 
-        const auto descent = [=](T p) { return counts ? -slope * p : T(0); };
+        const auto descent = [=](T p) { return -slope * p; };
         const Totals<T> totals = storeProbabilities<RestOfSum<T>>(team, xs, piece, spans, grad, descent);
         team.sync();
-        if (!team.leads()) return;
-        if (holdsLabel) {
+        if (team.leads() && holdsLabel) {
             losses[piece.row] = -weight * totals.partition().logProbability(chosen);
             store(grad + piece.at + place, slope * totals.complement(chosen));
-        } else if (!counts && piece.first == 0) {
-            losses[piece.row] = 0;
         }
+    }
+
+    // A row that does not count has no gradient, whatever its logits are.
+    FN T skip(Team team, const Piece& piece) const {
+        team.each(piece.n, [](i64, T& g) { g = 0; }, grad + piece.at);
+        return 0;
     }
 
     FN bool admits(i64 label) const { return !(counted && label == ignored) && fault->allows(label, spans.length, site); }
@@ -64,13 +70,9 @@ template <class S> struct SoftCrossEntropy : CrossEntropy<S> {
         const Piece piece = this->spans(number, n);
         const i64 label = targets ? 0 : indexAt(this->labels, this->wideLabels, piece.row);
         const T share = this->shareOf(piece.row);
-        const T loss = (targets || this->admits(label)) && share != 0 ? work(team, piece, label, share) : skip(team, piece);
+        const bool counts = (targets || this->admits(label)) && share != 0;
+        const T loss = counts ? work(team, piece, label, share) : this->skip(team, piece);
         if (team.leads()) this->losses[number] = loss;
-    }
-
-    FN T skip(Team team, const Piece& piece) const {
-        team.each(piece.n, [](i64, T& g) { g = 0; }, this->grad + piece.at);
-        return 0;
     }
 
     FN T work(Team team, const Piece& piece, i64 label, T share) const {
