@@ -188,11 +188,13 @@ template <class E> struct SoftmaxGrad {
             Vector<T> products[W], masses[W];
             for (i64 i = 0; i < W; i++) {
                 Vector<T> product{}, mass{};
-                for (i64 j = 0; lane + i < count && j < size; j += W) {
-                    const Vector<T> g = load(grad.at(lane + i, j), lesser(W, size - j));
-                    product = gemm::mulAdd(g, load(y.at(lane + i, j), lesser(W, size - j)), product);
+                const auto add = [&](i64 j, auto... lanes) __attribute__((always_inline)) {
+                    const Vector<T> g = load(grad.at(lane + i, j), lanes...);
+                    product = gemm::mulAdd(g, load(y.at(lane + i, j), lanes...), product);
                     mass = g != 0 ? broadcast(T(1)) : mass;
-                }
+                };
+                for (i64 j = 0; lane + i < count && j + W <= size; j += W) add(j);
+                if (lane + i < count && size % W) add(size - size % W, size % W);
                 products[i] = product, masses[i] = mass;
             }
             const Vector<T> dot = gemm::sumLanes<T, W>(products), mass = gemm::sumLanes<T, W>(masses);

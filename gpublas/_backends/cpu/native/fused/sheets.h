@@ -27,9 +27,12 @@ template <class E> struct Sheet {
     template <class S> FN void copyAlong(Matrix<S> x, i64 rows, i64 columns) const {
         if constexpr (isPair<E>) {
             constexpr i64 WIDTH = 2 * LANES<f32>;
-            for (i64 i = 0; i < rows; i++)
-                for (i64 j = 0; j < columns; j += WIDTH)
-                    save(row(i) + j / 2, gemm::loadPairs(x.at(i, j), lesser(WIDTH, columns - j)));
+            const i64 whole = columns / WIDTH * WIDTH;
+            const Sheet own = *this;  // which no store can change
+            for (i64 i = 0; i < rows; i++) {
+                for (i64 j = 0; j < whole; j += WIDTH) __builtin_memcpy(own.row(i) + j / 2, x.at(i, j), WIDTH * sizeof(S));
+                if (whole < columns) save(own.row(i) + whole / 2, gemm::loadPairs(x.at(i, whole), columns - whole));
+            }
         } else {
             copyDown(x, rows, columns);
         }
