@@ -1,4 +1,4 @@
-"""dispatch.cpp, dlpack.cpp, interrupts.cpp and operations.cpp."""
+"""dispatch.cpp, dlpack.cpp, interrupts.cpp, operations.cpp and replay.cpp."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -31,6 +31,12 @@ def takeCapsule(
 
 def uninterrupted(function: _Function, /) -> _Function:
     """A function or method during which SIGINT is held back. Use the one in gpublas._interrupts."""
+
+def attributesAre(facts: tuple[tuple[object, str, object], ...], /) -> bool:
+    """Whether each owner's attribute of that name is that very value. A missing one counts as None."""
+
+def setItems(entries: tuple[tuple[dict[str, Any], str, Any], ...], /) -> None:
+    """Stores each value in its dict, under its name."""
 
 def setMainThread(ident: int, /) -> None: ...
 def nextSerial() -> int:

@@ -7,6 +7,7 @@
 #include <cstring>
 
 extern PyMethodDef dlpackFunctions[];  // dlpack.cpp
+extern PyMethodDef replayFunctions[];  // replay.cpp
 bool addInterruptSafety(PyObject* module);  // interrupts.cpp
 bool addOperation(PyObject* module);  // operations.cpp
 
@@ -233,8 +234,8 @@ PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_dispatch", nullptr, -1, funct
 
 PyMODINIT_FUNC PyInit__dispatch() {
     PyObject* module = PyModule_Create(&definition);
-    if (module && PyModule_AddFunctions(module, dlpackFunctions) == 0 && addInterruptSafety(module) &&
-        addOperation(module) &&
+    if (module && PyModule_AddFunctions(module, dlpackFunctions) == 0 &&
+        PyModule_AddFunctions(module, replayFunctions) == 0 && addInterruptSafety(module) && addOperation(module) &&
         addType<callPlanner>(module, "gpublas._core._dispatch.Planner", "cache", "miss") &&
         (launchType = addType<callLaunch>(module, "gpublas._core._dispatch.Launch", "fields", "command")) &&
         addType<callPlan>(module, "gpublas._core._dispatch.Plan", "launch", "result", true))

@@ -67,7 +67,7 @@ class OptimizedRecording(Recording):
     def replay(self, arrays: Sequence[GPUArray]) -> Any:
         if self._version != self._arena.version:
             self._place(self._plan or self._optimize())
-        return super().replay(arrays)
+        return Recording.replay(self, arrays)  # `super()` would show in a small step
 
     def _optimize(self) -> Plan:
         step = Step(self.ops, frozenset(window.buffer for window in self._windows if window.life.last == _END))
@@ -79,8 +79,9 @@ class OptimizedRecording(Recording):
 
     def _place(self, plan: Plan) -> None:
         if self._arena.lacks(plan):
-            for attributes, values in self._bindings:  # what an eager call has left in the layers makes way first
-                attributes.update({name: value for name, value in values.items() if not isinstance(value, _SETTINGS)})
+            for attributes, name, value in self._bindings:  # what an eager call has left in the layers makes way first
+                if not isinstance(value, _SETTINGS):
+                    attributes[name] = value
             self._arena.growFor(plan)
         self._graphs, blocks = None, self._arena.blocks
         for buffer, (slot, offset) in plan.places.items():

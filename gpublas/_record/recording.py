@@ -2,12 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from itertools import groupby, repeat
-from operator import is_
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from gpublas._backends.base import Gemm, Role, Syrk, Trsm
 from gpublas._core import tape
+from gpublas._core._dispatch import attributesAre, setItems
 from gpublas._core.array import GPUArray
 from gpublas._core.borrowing import Borrowed
 from gpublas._errors import RecordError
@@ -17,8 +17,6 @@ from gpublas._ops.copying import copyInto, planCopy
 from gpublas._record.arguments import alignmentPeriod, hiddenArrays, leavesOf, replaceArrays
 from gpublas._record.log import Log
 from gpublas._record.ops import Op, compiled
-
-_NONES = repeat(None)  # what a deleted attribute counts as
 
 
 class Call(NamedTuple):
@@ -85,7 +83,7 @@ class Rehearsal:
                 facts.append((held, "array", held.array))
             elif (id(owner), name) not in log.assumed:
                 facts.append((owner, name, held.array))
-        self._owners, self._attributes, self._values = [*zip(*facts, strict=True)] or [(), (), ()]
+        self._facts = tuple(facts)
 
         factors = defaultdict(list)
         for op in log.ops:
@@ -105,12 +103,11 @@ class Rehearsal:
 
     def holds(self) -> bool:
         """Whether the layers and optimizers that it used are as they were."""
-        return all(map(is_, map(getattr, self._owners, self._attributes, _NONES), self._values))
+        return attributesAre(self._facts)
 
     def mayHoldAgain(self) -> bool:
         """Modes are switched back, but what has been rebound stays so."""
-        facts = zip(self._owners, self._attributes, self._values, strict=True)
-        return all(type(value) is bool or getattr(owner, name, None) is value for owner, name, value in facts)
+        return all(type(value) is bool or getattr(owner, name, None) is value for owner, name, value in self._facts)
 
     def repeats(self, earlier: "Rehearsal") -> bool:
         """Whether a next call would use the same arrays. If this one used others than the one before, it would not."""
@@ -153,11 +150,9 @@ class Recording(Rehearsal):
         self._written = log.written | {id(buffers[k]._owner) for k in copied if buffers[k].size}
         self._reach([*log.touched.values(), *(buffers[k] for k in copied)])
 
-        self._bindings = [
-            (vars(owner), {name: vars(owner)[name] for name in names if name in vars(owner)})
-            for owner, names in log.kept.values()
-        ]
-        self._deletions = [(vars(owner), name) for owner, names in log.kept.values() for name in names - {*vars(owner)}]
+        kept = [(vars(owner), name) for owner, names in log.kept.values() for name in names]
+        self._bindings = tuple((held, name, held[name]) for held, name in kept if name in held)
+        self._deletions = [(held, name) for held, name in kept if name not in held]
 
     @property
     def nbytes(self) -> int:
@@ -175,7 +170,7 @@ class Recording(Rehearsal):
                 return False
             if type(arg._owner) is Borrowed or id(arg._owner) in self._written:
                 return False
-        return (not self._alignments or self.alignedFor(args)) and self.holds()
+        return (not self._alignments or self.alignedFor(args)) and attributesAre(self._facts)
 
     def replay(self, arrays: Sequence[GPUArray]) -> Any:
         if self._graphs is None:
@@ -191,8 +186,7 @@ class Recording(Rehearsal):
         for index, buffer in self._copiesBack:
             copyInto("record", arrays[index], buffer)
 
-        for attributes, values in self._bindings:
-            attributes.update(values)
+        setItems(self._bindings)
         for attributes, name in self._deletions:
             attributes.pop(name, None)
         for action in self._log.effects:
