@@ -4,7 +4,7 @@ Each has `run`, the function to record; `arguments(call)`; and `state()`, the ar
 """
 
 import operator
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from random import Random
 
 import numpy as np
@@ -12,7 +12,8 @@ import numpy as np
 import gpublas
 import layers
 from gpublas import Blas, bfloat16, gpuarray, hooks, nn, random
-from tests.support import sample
+from tests.maths.draws import Draws
+from tests.support import LAYOUTS, laidOut, sample
 
 FLOATS = [np.float32] * 4 + [np.float64, np.float16, bfloat16]
 
@@ -217,6 +218,97 @@ class ProgramStep:
     def _part(self, rng, x, rows, columns):
         top, left = rng.randrange(self.size - rows + 1), rng.randrange(self.size - columns + 1)
         return x[top : top + rows, left : left + columns]
+
+    def state(self):
+        return [self.outside]
+
+
+UNARY = [
+    "abs",
+    "negative",
+    "tanh",
+    "sigmoid",
+    "sin",
+    "cos",
+    "erf",
+    "floor",
+    "round",
+    "sign",
+    "square",
+    "exp",
+    "log1p",
+    "sqrt",
+    "arctan",
+    "isnan",
+    "logical_not",
+]
+BINARY = [
+    "add",
+    "add",
+    "subtract",
+    "multiply",
+    "multiply",
+    "divide",
+    "maximum",
+    "minimum",
+    "less",
+    "equal",
+    "remainder",
+    "hypot",
+    "bitwise_xor",
+]
+
+
+class MixtureStep:
+    """Arrays of three axes and of any dtype, which broadcast against each other, and may hold infinities or NaN."""
+
+    def __init__(self, seed, small):
+        rng = Random(seed)
+        random.seed(seed)
+        self.seed, self.length = seed, 6 if small else 30
+        self.shape = (2, 3, 4) if small else tuple(rng.choice([1, 2, 3, 8, 17, 40, 67]) for _ in range(3))
+        self.dtypes = [np.float32, np.int32] if small else [*FLOATS, np.int32, np.int64, np.uint8, np.int16, np.bool_]
+        self.outside = upload(self.shape, np.float32, 50)
+
+    def arguments(self, call):
+        rng, draws = Random(self.seed), Draws(f"{self.seed} {call}", "cpu")
+        shapes = [self.shape, self.shape, *(tuple(rng.choice([1, size]) for size in self.shape) for _ in range(2))]
+        values = [draws.values(shape, np.dtype(rng.choice(self.dtypes)), special=0.01) for shape in shapes]
+        return [laidOut(host, rng.choice(["dense", "dense", *LAYOUTS])) for host in values]
+
+    def run(self, *arguments):
+        rng, arrays = Random(self.seed), [self.outside, *arguments]
+        for _ in range(self.length):
+            x, y = arrays[-1] if rng.random() < 0.6 else rng.choice(arrays), rng.choice(arrays)
+            with suppress(TypeError, ValueError):  # these dtypes or shapes do not go together
+                arrays.append(self._next(rng, x, y, rng.choice(arrays)))
+        return arrays[-3:] + rng.sample(arrays, 2)
+
+    def _next(self, rng, x, y, z):
+        kind, axis = rng.random(), rng.randrange(3)
+        if kind < 0.2:
+            return getattr(gpublas, rng.choice(UNARY))(x)
+        if kind < 0.6:
+            out = rng.choice([None, None, None, x, z, gpublas.flip(z, axis)])
+            return getattr(gpublas, rng.choice(BINARY))(x, rng.choice([y, y, y, 3, 0.37]), out=out)
+        if kind < 0.7:
+            return x.astype(rng.choice(self.dtypes))
+        if kind < 0.8:
+            return rng.choice([gpublas.sum, gpublas.mean, gpublas.max, gpublas.argmax])(x, axis, keepdims=True)
+        return rng.choice(
+            [
+                lambda: gpublas.where(z > 0, x, y),
+                lambda: gpublas.where(gpublas.isfinite(x), x, 1),
+                lambda: gpublas.flip(x, axis),
+                lambda: gpublas.roll(x, 1, axis),
+                lambda: gpublas.cumsum(x, axis),
+                lambda: nn.dropout(x, 0.3),
+                lambda: x + random.normal(size=x.shape),
+                lambda: x + gpuarray.arange(x.shape[-1]),
+                lambda: x @ gpublas.tanh(swapped(y) @ z.astype(y.dtype)).astype(x.dtype),
+                lambda: (x.copy().reshape(-1) * 2).reshape(x.shape),
+            ]
+        )()
 
     def state(self):
         return [self.outside]
