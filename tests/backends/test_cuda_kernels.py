@@ -183,6 +183,8 @@ def test_the_heaviest_bundle_moves_128_bits_and_uses_no_local_memory(architectur
 
 def test_all_files_can_share_a_kernel():
     units = unitsOf(Kernel(declaration.source, "", "", "", (), 0) for declaration in sources.declarations())
+    for source, _, functor, _ in sources.declarations():
+        units += f"\ntemplate <class T> using {source}_{functor} = {source}Unit::{functor}<T>;"
     compiler.compilePtx(f'namespace gb {{\n#include "skeletons/rows.cuh"\n{units}\n}}', 90)
 
 

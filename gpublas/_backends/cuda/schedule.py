@@ -116,11 +116,14 @@ def sourceOf(
 
 
 def unitsOf(kernels: Iterable[Kernel]) -> str:
-    """The files of several kernels, each in a namespace `<file>Unit`, after the headers that they share."""
+    """The files of several kernels, each in a namespace `<file>Unit`, after the headers that they share.
+
+    A functor that a header defines is found in that namespace too.
+    """
     headers, units = [], []
     for name in sorted({kernel.source for kernel in kernels}):
         headers += re.findall(r'^#include ".+"', (sources.FOLDER / f"{name}.cu").read_text("utf-8"), re.MULTILINE)
-        units.append(f'namespace {name}Unit {{\n#include "{name}.cu"\n}}')
+        units.append(f'namespace {name}Unit {{\nusing namespace gb;\n#include "{name}.cu"\n}}')
     return "\n".join(headers + units)
 
 
