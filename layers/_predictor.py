@@ -4,20 +4,24 @@ import copy
 import os
 from itertools import cycle
 from typing import Any
+from weakref import WeakKeyDictionary, ref
 
 import numpy as np
 
 import gpublas
 from gpublas import GPUArray, autodiff, hooks, training
+from gpublas.nn import KVCache
 from layers._core.checks import Data, ModuleError, ModuleTypeError, mapArrays
 from layers._core.inference import inference
 from layers._core.module import Module
 from layers._core.tree import LAST_CALL
 from layers._modules.batchnorm import BatchNorm
 from layers._modules.convolution import Conv
+from layers._regulars import Regulars
 from layers._settings import checkKind
 
 _PLAIN = GPUArray, list, tuple, int, float, str, type(None)  # options that hold no state
+_RECORDED_SHAPES = 56  # a few less than `record` keeps, so that it drops those that have lost their place
 
 
 class Predictor:
@@ -84,12 +88,12 @@ class _Worker:
         self.isBusy = False
         self._lock, self._process = hooks.newLock(), os.getpid()
         self._snapshot = snapshot
-        self._step: Any = None
-        self._recordable: set[tuple[str, ...]] = set()  # the names of options with which a call has not used the host
+        self._steps: _Steps | None = None
+        self._stepsOfCaches = WeakKeyDictionary[KVCache, _Steps]()  # they hold the cache's memory, and go with it
 
     def serve(self, data: Data, options: dict[str, Any]) -> Data:
         if self._process != os.getpid():  # a thread that held the lock has not come along into a forked child
-            self._lock, self._process, self._step = hooks.newLock(), os.getpid(), None if self.isBusy else self._step
+            self._lock, self._process, self._steps = hooks.newLock(), os.getpid(), None if self.isBusy else self._steps
         with self._lock:
             try:
                 self.isBusy = True
@@ -98,16 +102,41 @@ class _Worker:
                 self.isBusy = False
 
     def _run(self, data: Data, options: dict[str, Any]) -> Data:
-        if self._step is None:
+        if self._steps is None:
             with hooks.unwatched():
-                self._forward = _Forward(_withConstants(self._snapshot))
-            self._step = gpublas.record(self._forward, optimize=True)
-        if (names := tuple(options)) in self._recordable:
-            return self._step(data, **options)
+                self._steps = _Steps(_Forward(_withConstants(self._snapshot)))
+        if not isinstance(cache := options.get("cache"), KVCache):
+            return self._steps(data, options)
+        if cache not in self._stepsOfCaches:
+            self._stepsOfCaches[cache] = _Steps(self._steps.forward.withCache(cache))
+        return self._stepsOfCaches[cache](data, {name: value for name, value in options.items() if name != "cache"})
+
+
+class _Steps:
+    """Replays `forward` for the shapes that come most often. Recording each of many would be slower than none."""
+
+    def __init__(self, forward: "_Forward") -> None:
+        self.forward, self._recorded = forward, gpublas.record(forward, optimize=True)
+        self._isRecordable = Regulars[bool](_RECORDED_SHAPES)
+
+    def __call__(self, data: Data, options: dict[str, Any]) -> Data:
+        key = _keyOf(data), *((name, _keyOf(value)) for name, value in options.items())
+        if isRecordable := self._isRecordable.visit(key):
+            return self._recorded(data, **options)
         outputs = []
-        if not training.turnsToHost(lambda: outputs.append(self._forward(data, **options))):
-            self._recordable.add(names)
-        return mapArrays("Predictor", outputs[0], GPUArray.copy)
+        if isRecordable is None and self._isRecordable.hasEarnedPlace(key):
+            usesHost = training.turnsToHost(lambda: outputs.append(self.forward(data, **options)))
+            self._isRecordable.admit(key, not usesHost)
+        return mapArrays("Predictor", outputs[0] if outputs else self.forward(data, **options), GPUArray.copy)
+
+
+def _keyOf(value: Any) -> object:
+    """It tells shapes apart, and keeps no argument alive. The recordings have exact keys of their own."""
+    if isinstance(value, GPUArray):
+        return hooks.signature(value)
+    if isinstance(value, (list, tuple)):
+        return tuple(map(_keyOf, value))
+    return value if isinstance(value, _PLAIN) else type(value)
 
 
 class _Forward:
@@ -116,8 +145,17 @@ class _Forward:
         self._module = module
         self._parts = [*module._walk(), *module._distinctVars()]
         self._rewrites = any(isinstance(part, BatchNorm | Conv) for part in self._parts)
+        self._cache: ref[KVCache] | None = None
+
+    def withCache(self, cache: KVCache) -> "_Forward":
+        """A copy that passes the cache to the module, without keeping it alive."""
+        other = copy.copy(self)
+        other._cache = ref(cache)
+        return other
 
     def __call__(self, data: Data, **options: Any) -> Data:
+        if self._cache:
+            options["cache"] = self._cache()
         # Nobody else has these layers, so a replay need neither check their settings nor set their results.
         with hooks.overlooking(self._parts, "train", "recompute", "_versionToken", *LAST_CALL), inference():
             try:

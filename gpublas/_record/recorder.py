@@ -17,6 +17,7 @@ from gpublas._record.attempts import recordAfter, rehearse
 from gpublas._record.recording import Call, Recording, Rehearsal
 
 _KEPT = 16  # recordings of one function; the one used longest ago makes way
+_KEPT_OPTIMIZED = 64  # these share their memory
 _PATIENCE = 4  # wasted logs since the last replay, before calls run without one
 _LONGEST_PAUSE = 64  # such calls in a row
 _alive: set["weakref.ref[Recorder]"] = set()  # a WeakSet's callback is Python, which could swallow a Ctrl-C
@@ -96,7 +97,8 @@ class Recorder:
 
             call = Call(self._name, self._fn, args, kwargs, arrays, others)
             attempt, result = recordAfter(found, call, bound, self._arena) if found else rehearse(call)
-            self._recent = [(key, attempt), *(entry for entry in self._recent if entry[1] is not found)][:_KEPT]
+            self._recent = [(key, attempt), *(entry for entry in self._recent if entry[1] is not found)]
+            del self._recent[_KEPT_OPTIMIZED if self._arena else _KEPT :]
             if found and type(attempt) is Rehearsal:
                 self._failed()
                 if self._eagerCalls:  # the arrays that it used will be out of date after them

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import gpublas
-from gpublas import gpuarray, nn
+from gpublas import gpuarray, hooks, nn
 from gpublas._core import tape
 from layers import (
     MSE,
@@ -47,6 +47,11 @@ CALLS = 5  # enough for the last two to be replays
 
 def array(shape, seed=0, dtype=np.float32):
     return gpuarray.to_gpu(draw(shape, seed).astype(dtype))
+
+
+def usedBytes():
+    gc.collect()
+    return gpublas.memPool.getStats()["usedBytes"]
 
 
 def trained(layer):
@@ -217,6 +222,33 @@ def test_a_cache():
         check(predictor(ids[:, place : place + 1], cache=cache), expected[:, place : place + 1], np.float32)
 
 
+def test_a_cache_is_not_kept_alive():
+    predictor, ids = Predictor(GPT(11, 64, 1, 2, 8)), gpuarray.zeros((2, 1), "int32")
+    for _ in range(2):  # the first makes what the Predictor keeps
+        before, cache = usedBytes(), KVCache(2, 64)
+        for _ in range(CALLS):
+            predictor(ids, cache=cache)
+        cache = None
+    assert usedBytes() == before
+
+
+def test_only_the_commonest_shapes_are_recorded(monkeypatch):
+    def runs(*batches):
+        """How often the layer's Python runs, and how often that is for a recording."""
+        ran.clear()
+        for batch in batches:
+            assert predictor(gpuarray.ones((batch, 2))).get().sum() == 4 * batch
+        return len(ran), sum(ran)
+
+    monkeypatch.setattr("layers._predictor._RECORDED_SHAPES", 2)
+    ran = []
+    predictor = Predictor(Wired(lambda self, x: ran.append(hooks.recording()) or 2 * x))
+    assert runs(*[1, 2, 3, 4] * 3) == (12, 4)
+    assert runs(*[1, 2, 3, 4] * 2) == (4, 0)
+    runs(*[4] * 14)
+    assert runs(4, 4, 3) == (1, 0)
+
+
 def test_threads_may_share_it():
     net = trained(Sequential([Linear(5, 4), BatchNorm(4), Activation("tanh"), Linear(4, 2)])).evalMode()
     predictor, inputs = Predictor(net), [array((1 + seed % 2, 5), seed) for seed in range(6)]
@@ -232,21 +264,17 @@ def test_threads_may_share_it():
 
 
 def test_memory_is_bounded_as_shapes_vary_and_is_given_back():
-    def used():
-        gc.collect()
-        return gpublas.memPool.getStats()["usedBytes"]
-
     def serve(batches):
         for batch in batches:
             for _ in range(3):
                 predictor(gpuarray.ones((batch, 64)))
-        return used()
+        return usedBytes()
 
     net = Sequential([Linear(64, 64), BatchNorm(64), Activation("relu")])
-    before, predictor = used(), Predictor(net)
+    before, predictor = usedBytes(), Predictor(net)
     assert serve(range(200, 180, -1)) >= serve(range(180, 140, -1)) > before
     predictor = None
-    assert used() == before
+    assert usedBytes() == before
 
 
 def test_inside_a_composite_it_is_a_constant():
