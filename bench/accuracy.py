@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import gpublas
+from bench import page
 from bench.cases.convnet import torchTwin
 from bench.libraries import F, torch
 from bench.processes import environment
@@ -71,6 +72,7 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument("--threads", type=int, default=usableCores())
     parser.add_argument("--limit", type=int, help="use only this many images, to see that it works")
     parser.add_argument("--work", nargs=2, help=argparse.SUPPRESS)  # the library and the model, in a child process
+    page.addOption(parser)
     args = parser.parse_args(arguments)
     if args.threads < 1 or (args.limit is not None and args.limit < 1):
         parser.error("--threads and --limit must be at least 1")
@@ -78,15 +80,15 @@ def main(arguments: Sequence[str]) -> int:
         print(json.dumps(_work(args.work[0], args.work[1], args)))
         return 0
 
-    print(f"Device: {args.device}. Threads: {args.threads}.\n")
-    print("| Model | Library | Goal | Reached after | Final accuracy | Whole run |\n|---|---|---|---|---|---|")
+    lines = ["| Model | Library | Goal | Reached after | Final accuracy | Whole run |", "|---|---|---|---|---|---|"]
     for name in GOALS:
         for library in _LIBRARIES:
             command = [sys.executable, "-m", "bench.accuracy", *arguments, "--work", library, name]
             done = subprocess.run(command, env=environment(args.device, args.threads), stdout=subprocess.PIPE)
             if done.returncode:
                 return done.returncode
-            print(tableRow(name, library, json.loads(done.stdout)), flush=True)
+            lines.append(tableRow(name, library, json.loads(done.stdout)))
+    page.show("accuracy", "\n".join(lines), args.device, args.threads, args.publish)
     return 0
 
 

@@ -1,4 +1,7 @@
-"""`python -m bench.distributed`: one against two single-threaded ranks on the CPU, at a fixed batch for each rank."""
+"""`python -m bench.distributed`: one against two single-threaded ranks on the CPU, at a fixed batch for each rank.
+
+The target is 1.6 times the samples a second.
+"""
 
 import argparse
 import json
@@ -15,6 +18,7 @@ from pathlib import Path
 import numpy as np
 
 import gpublas
+from bench import page
 from bench.case import Case, Setup, Step
 from bench.cases.mlp import Wrap, mlp
 from bench.check import compare, outcome
@@ -24,7 +28,6 @@ from bench.systems import SYSTEMS
 from gpublas.distributed import Group
 from layers import DistributedOptimizer
 
-TARGET = 1.6  # samples a second on two ranks, over those on one
 _TITLES = {"gpublas": "gpublas, recorded, on MPI", "torch": "PyTorch, DistributedDataParallel on gloo"}
 _ONE_THREAD = dict.fromkeys(("GPUBLAS_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _WARM_UP_STEPS = 5
@@ -95,6 +98,7 @@ def main() -> None:
     parser.add_argument("--blocks", type=int, choices=range(1, 1000), default=10, metavar="N", help="of 10 steps a job")
     parser.add_argument("--tiny", action="store_true", help="a tiny network, to see that it runs")
     parser.add_argument("--as-rank", nargs=2, help=argparse.SUPPRESS)
+    page.addOption(parser)
     options = parser.parse_args()
     if options.as_rank:
         _runRank(options.as_rank[0], options.as_rank[1], options.blocks, options.tiny)
@@ -105,14 +109,14 @@ def main() -> None:
         for (name, ranks), seconds in times.items():
             seconds += _measure(name, ranks, sys.argv[1:])
 
-    print(
-        f"{_caseFor(1, options.tiny).name} for each rank. Median ms a step (least to most); the target is {TARGET}×.\n"
-    )
-    print("| System | 1 rank | 2 ranks | Samples a second, 2 over 1 |\n|---|---|---|---|")
+    lines = [f"{_caseFor(1, options.tiny).name} for each rank. Median ms a step (least to most).\n"]
+    lines += ["| System | 1 rank | 2 ranks | Samples a second, 2 over 1 |", "|---|---|---|---|"]
     for name in options.systems:
         one, two = times[name, 1], times[name, 2]
         cells = [f"{statistics.median(t) * 1e3:.2f} ({min(t) * 1e3:.2f} to {max(t) * 1e3:.2f})" for t in (one, two)]
-        print(f"| {_TITLES[name]} | {' | '.join(cells)} | {2 * statistics.median(one) / statistics.median(two):.2f}× |")
+        gain = 2 * statistics.median(one) / statistics.median(two)
+        lines.append(f"| {_TITLES[name]} | {' | '.join(cells)} | {gain:.2f}× |")
+    page.show("distributed", "\n".join(lines), "cpu", 1, options.publish)
 
 
 if __name__ == "__main__":

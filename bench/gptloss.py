@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import gpublas
+from bench import page
 from bench.libraries import F, torch
 from bench.processes import environment
 from bench.torchmodels import Twin
@@ -86,6 +87,7 @@ def main(arguments: Sequence[str]) -> int:
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument("--threads", type=int, default=usableCores())
     parser.add_argument("--work", help=argparse.SUPPRESS)  # the library, in a child process
+    page.addOption(parser)
     args = parser.parse_args(arguments)
     if args.threads < 1 or args.steps < 1:
         parser.error("--threads and --steps must be at least 1")
@@ -93,14 +95,14 @@ def main(arguments: Sequence[str]) -> int:
         print(json.dumps(_work(args.work, args)))
         return 0
 
-    print(f"Device: {args.device}. Threads: {args.threads}.\n")
-    print("| Library | Goal | Reached after | Final loss | Whole run |\n|---|---|---|---|---|")
+    lines = ["| Library | Goal | Reached after | Final loss | Whole run |", "|---|---|---|---|---|"]
     for library in args.libraries:
         command = [sys.executable, "-m", "bench.gptloss", *arguments, "--work", library]
         done = subprocess.run(command, env=environment(args.device, args.threads), stdout=subprocess.PIPE)
         if done.returncode:
             return done.returncode
-        print(tableRow(library, args.goal, json.loads(done.stdout)), flush=True)
+        lines.append(tableRow(library, args.goal, json.loads(done.stdout)))
+    page.show("gptloss", "\n".join(lines), args.device, args.threads, args.publish)
     return 0
 
 

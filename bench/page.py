@@ -31,7 +31,7 @@ def fill(name: str, text: str) -> None:
 
 def show(name: str, table: str, device: str, threads: int, publish: bool) -> None:
     """For a command that makes one table."""
-    where = "the GPU of " * (device == "cuda") + f"{hardware()}, with {threads} threads"
+    where = "the GPU of " * (device == "cuda") + f"{hardware()}, with {threads} thread{'s' * (threads > 1)}"
     print(text := f"Measured on {date.today()} at {commit()}, on {where}.\n\n{table}")
     if publish:
         fill(name, text)

@@ -13,7 +13,7 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from bench import one, page
+from bench import memory, one, page
 from bench.__main__ import main
 from bench.case import Case, Scale, normals
 from bench.cases import allCases
@@ -198,6 +198,23 @@ def test_one_system_is_checked_and_timed_in_this_process(capsys, monkeypatch):
     with pytest.raises(SystemExit):
         one.main(arguments)
     assert "from float64 NumPy's" in capsys.readouterr().err
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("model", ["mlp", "convnet", "lstm"])
+def test_the_ways_whose_memory_is_measured_agree(model, capsys, monkeypatch):
+    def inThisProcess(command, **_):
+        memory.main(command[3:])
+        return capsys.readouterr().out
+
+    monkeypatch.setattr(memory.subprocess, "check_output", inThisProcess)
+    assert memory.main(["--tiny", "--alone", "--models", model]) == 0
+    assert "| Training, in MiB | Eager | Trainer | `keepResults=False` |" in capsys.readouterr().out
+
+
+def test_memory_is_held_to_its_targets():
+    sizes = {"Eager": 1000, "Trainer": 1001, "`keepResults=False`": 500, "PyTorch": 500}
+    assert list(memory.cellsOf(sizes, judged=True)) == ["1,000", "1,001, **missed**", "500", "500"]
 
 
 def test_workers_get_the_same_threads_and_no_openblas_override(monkeypatch):
