@@ -6,9 +6,9 @@ from dataclasses import KW_ONLY, dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
-import ml_dtypes  # noqa: F401  # it teaches NumPy the name "bfloat16"
 import numpy as np
 
+import gpublas
 from bench.targets import Target
 
 Item = TypeVar("Item")
@@ -102,6 +102,15 @@ class Scale(NamedTuple):
         return self.pick((12, 8), [*self.squares, (self.large // 16, 16), (16, self.large // 16)])
 
 
+def dtypeOf(name: str) -> Any:
+    """NumPy knows bfloat16 only once ml_dtypes is imported, which takes longer than all else that a worker imports."""
+    return gpublas.bfloat16 if name == "bfloat16" else np.dtype(name)
+
+
+def bytesIn(dtype: str) -> int:
+    return 2 if dtype == "bfloat16" else np.dtype(dtype).itemsize
+
+
 def label(shape: Sequence[int]) -> str:
     return "x".join(map(str, shape))
 
@@ -119,7 +128,7 @@ def normal(shape: Shape, seed: int) -> Array:
 
 
 def normals(*shapes: Shape, dtype: str = "float32") -> Inputs:
-    return lambda: [normal(shape, seed).astype(dtype, copy=False) for seed, shape in enumerate(shapes)]
+    return lambda: [normal(shape, seed).astype(dtypeOf(dtype), copy=False) for seed, shape in enumerate(shapes)]
 
 
 def classLabels(shape: Shape, classes: int) -> Array:

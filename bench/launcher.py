@@ -10,7 +10,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[1]
+from bench.page import ROOT
+
 LOOPBACK = next((name for _, name in socket.if_nameindex() if name.startswith("lo")), "lo")
 _LOCAL = {"HYDRA_IFACE": LOOPBACK, "UCX_TLS": "sm,self", "FI_TCP_IFACE": LOOPBACK, "GLOO_SOCKET_IFNAME": LOOPBACK}
 _OVERSUBSCRIBE = {"OMPI_MCA_rmaps_base_oversubscribe": "1", "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe"}

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from bench.case import Array
+from bench.case import Array, dtypeOf
 from bench.libraries import gguf, llama_cpp
 from gpublas._backends.cpu.cores import usableCores
 
@@ -46,7 +46,7 @@ def _write(net: Any, path: Path) -> None:
         if host.ndim == 1:
             writer.add_tensor(f"{name}.weight", host)
         else:
-            bits = np.ascontiguousarray(host, "bfloat16").view(np.uint8)
+            bits = np.ascontiguousarray(host, dtypeOf("bfloat16")).view(np.uint8)
             writer.add_tensor(f"{name}.weight", bits, raw_dtype=gguf.GGMLQuantizationType.BF16)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()

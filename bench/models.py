@@ -4,7 +4,10 @@ The reference is the same model in float64 on the CPU backend, so the independen
 """
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any
+
+import numpy as np
 
 import gpublas
 from bench.case import Array, Case, Inputs, Setup, Step, normal
@@ -56,10 +59,21 @@ def resnet(maps: Sequence[int], classes: int) -> ImageModel:
     return ImageModel(ResNetTrunk(3, maps[0], stages, bottleneck=False), pooledClassifier(maps[-1], classes))
 
 
-def resnetProducts(maps: Sequence[int], side: int) -> tuple[int, int]:
-    """The multiply-adds of direct convolutions for one image: those of the stem, and those of the blocks."""
-    sides = [-(-side // 2**halvings) for halvings in range(1, len(maps) + 2)]
-    blocks = 4 * 9 * (maps[0] * sides[1]) ** 2
-    for before, count, extent in zip(maps, maps[1:], sides[2:], strict=False):
-        blocks += (10 * before + 3 * 9 * count) * count * extent**2
-    return 3 * 49 * maps[0] * sides[0] ** 2, blocks
+def resnetProducts(maps: Sequence[int], side: int, winograd: bool = False) -> tuple[float, float]:
+    """The least multiply-adds for one image: those of the stem, and those of the blocks. Padding needs none.
+
+    With `winograd`, a 3×3 convolution of stride 1 takes 16 for four outputs.
+    """
+
+    def taps(extent: int, size: int, stride: int) -> int:
+        centres = np.arange(0, extent, stride)[:, None]
+        return int((abs(centres - np.arange(extent)) <= size // 2).sum()) ** 2
+
+    def plain(extent: int) -> int:
+        return min(taps(extent, 3, 1), 4 * extent**2) if winograd else taps(extent, 3, 1)
+
+    sides = [-(-side // 2**halvings) for halvings in range(2, len(maps) + 2)]
+    blocks = 4 * maps[0] ** 2 * plain(sides[0])
+    for (before, count), (wide, narrow) in zip(pairwise(maps), pairwise(sides), strict=True):
+        blocks += before * count * (taps(wide, 3, 2) + taps(wide, 1, 2)) + 3 * count**2 * plain(narrow)
+    return 3 * maps[0] * taps(side, 7, 2), blocks

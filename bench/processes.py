@@ -7,10 +7,10 @@ import subprocess
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import Any
 
 from bench.case import Scale
+from bench.page import ROOT
 
 _THREAD_COUNTS = ("GPUBLAS_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 _SLOW_NUMPY = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")  # they override what OpenBLAS detects
@@ -25,6 +25,7 @@ class WorkerError(Exception):
 def environment(device: str, threads: int) -> dict[str, str]:
     kept = {name: value for name, value in os.environ.items() if name not in (*_SLOW_NUMPY, "PYTHONDONTWRITEBYTECODE")}
     settings = {"GPUBLAS_DEVICE": device, "JAX_PLATFORMS": "cpu", "TORCHINDUCTOR_COMPILE_THREADS": "1"}
+    kept.setdefault("JAX_COMPILATION_CACHE_DIR", str(ROOT / "build/jax"))  # torch.compile keeps its code unasked
     return kept | settings | {"GLIBC_TUNABLES": _KEEP_MEMORY} | dict.fromkeys(_THREAD_COUNTS, str(threads))
 
 
@@ -47,7 +48,7 @@ class Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
-            cwd=Path(__file__).parents[1],
+            cwd=ROOT,
             env=environment(self._scale.device, self._threads),
             process_group=0,
         )

@@ -11,7 +11,7 @@ import numpy as np
 
 import gpublas
 import layers
-from bench.case import CHECKED_CALL, Array, Case, Setup, Side, Step
+from bench.case import CHECKED_CALL, Array, Case, Setup, Side, Step, dtypeOf
 from bench.libraries import cupy, gguf, jax, jnp, llama_cpp, onnxruntime, openvino, torch
 from gpublas._backends.cpu.cores import usableCores
 from gpublas._core.device import deviceOf
@@ -81,7 +81,7 @@ class System:
         return side.build(self, *arrays) if isinstance(side, Setup) else self._bind(case, side, arrays)
 
     def _bind(self, case: Case, function: Function, arrays: list[Array]) -> Step:
-        out = [] if case.out is None else [self.upload(np.full(case.out, np.nan, case.dtype))]
+        out = [] if case.out is None else [self.upload(np.full(case.out, np.nan, dtypeOf(case.dtype)))]
         return Step(partial(function, *arrays, *out))
 
     def results(self, case: Case, step: Step, inputs: list[Array]) -> list[Array]:
@@ -102,7 +102,7 @@ class Reference(System):
     sides = ("reference", "numpy")
 
     def upload(self, host: Array) -> Array:
-        return host.astype(np.float64 if host.dtype.kind == "f" or host.dtype == "bfloat16" else host.dtype)
+        return host.astype(np.float64 if host.dtype.kind == "f" or host.dtype.name == "bfloat16" else host.dtype)
 
     def results(self, case: Case, step: Step, inputs: list[Array]) -> list[Array]:
         return self._after(CHECKED_CALL if case.stateful else 1, step)
@@ -157,7 +157,7 @@ class Torch(System):
         return f"{torch.__version__} (threads {torch.get_num_threads()})"
 
     def upload(self, host: Array) -> Array:
-        if host.dtype == "bfloat16":  # which PyTorch does not take from NumPy
+        if host.dtype.name == "bfloat16":  # which PyTorch does not take from NumPy
             return self.upload(host.astype(np.float32)).bfloat16()
         return torch.tensor(host, device=self.device)
 

@@ -1,9 +1,24 @@
+import gc
+import os
+import sys
 
 import pytest
 
 import gpublas
 
 pytest_plugins = ["tests.cudasim.plugin"]
+
+# Without bytecode, each of the tests' hundreds of processes would compile the package again.
+sys.dont_write_bytecode = False
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# The references' products are small, and OpenBLAS's idle threads would spin on the core of another worker.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+def pytest_collection_finish():
+    """Later collections of garbage then need not walk the modules and the tests themselves."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

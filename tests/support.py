@@ -1,5 +1,6 @@
 """Inputs and comparisons that the tests share. Expected values are always float64 NumPy."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -88,6 +89,14 @@ def launches(work):
     with profile() as measured:
         work()
     return Counter({name: count for name, (count, _) in measured.byKernel().items()})
+
+
+def everyObject():
+    """All that the collector tracks, and also those that conftest.py has frozen."""
+    gc.unfreeze()
+    found = gc.get_objects()
+    gc.freeze()
+    return found
 
 
 def python(code, *, check=True, timeout=300, **environment):

@@ -6,7 +6,7 @@ from itertools import product
 
 import numpy as np
 
-from bench.case import Array, Case, Scale, Setup, Shape, Step, label, normals
+from bench.case import Array, Case, Scale, Setup, Shape, Step, bytesIn, label, normals
 from bench.libraries import jnp, torch
 from bench.systems import System
 from bench.targets import Target, faster, inBfloat16, overBest, streaming
@@ -35,7 +35,7 @@ def gemm(shape: Shape, form: str = "NN", dtype: str = "float32", targets: Sequen
         without=["numpy"] * (dtype == "bfloat16"),
         out=(m, n),
         flops=2 * m * k * n,
-        bytes=(m * k + k * n + m * n) * np.dtype(dtype).itemsize,
+        bytes=(m * k + k * n + m * n) * bytesIn(dtype),
         dtype=dtype,
         tolerance=2**-7 if dtype == "bfloat16" else 100 * float(np.finfo(dtype).eps),
         targets=targets,

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bench import jaxmodels
-from bench.case import Array, Case, Inputs, Scale, Step, classLabels, normal
+from bench.case import Array, Case, Inputs, Scale, Step, bytesIn, classLabels, normal
 from bench.libraries import jax, torch
 from bench.llamacpp import Llama
 from bench.models import RESNET_18, Make, modelCase, resnet, resnetProducts
@@ -50,7 +50,7 @@ def classify(maps: Sequence[int], batch: int, side: int, classes: int, *targets:
         lambda: [normal((batch, 3, side, side), 9)],
         partial(resnet, maps, classes),
         "resnet",
-        flops=2 * batch * sum(resnetProducts(maps, side)),
+        flops=2 * batch * sum(resnetProducts(maps, side, winograd=True)),
         targets=targets,
     )
 
@@ -69,7 +69,7 @@ def embed(name: str, sizes: Sequence[int], batch: int, tokens: int, *targets: Ta
         "bert",
         dtype,
         flops=2 * batch * tokens * size * depth * (12 * size + 2 * tokens),
-        bytes=12 * depth * size**2 * np.dtype(dtype).itemsize,
+        bytes=12 * depth * size**2 * bytesIn(dtype),
         readsOnly=True,
         targets=targets,
     )

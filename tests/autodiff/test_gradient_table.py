@@ -1,6 +1,5 @@
 """Every row of the table of gradients against finite differences, and every public operation against the table."""
 
-import gc
 from collections import defaultdict
 from contextlib import suppress
 from fnmatch import fnmatchcase
@@ -17,7 +16,7 @@ from gpublas._core._dispatch import Operation
 from gpublas.autodiff import GradientError, _calls
 from gpublas.autodiff._rules import rules
 from tests.autodiff.tape import Tape, checkGradients, gradients, listed, weightsFor
-from tests.support import FLOATS, assertClose, assertSame, exact, laidOut
+from tests.support import FLOATS, assertClose, assertSame, everyObject, exact, laidOut
 from tests.test_api import surface
 
 FILES = [
@@ -138,9 +137,7 @@ def test_every_public_operation_is_in_the_table():
 
 
 def test_every_marked_operation_has_a_row():
-    marked = [
-        thing for thing in gc.get_objects() if type(thing) is Operation and thing.__module__.startswith("gpublas")
-    ]
+    marked = [thing for thing in everyObject() if type(thing) is Operation and thing.__module__.startswith("gpublas")]
     assert len(marked) > 70
     assert [operation for operation in marked if operation not in rules] == []
 

@@ -1,6 +1,5 @@
 """Each kernel does with its arrays what its launch says: the roles are held to the bytes that it changes and needs."""
 
-import gc
 import importlib
 import pkgutil
 from collections import defaultdict
@@ -25,6 +24,7 @@ from gpublas._ops.kernels import Rows, _Functor
 from gpublas._record.passes.filters import pack
 from gpublas.nn._convolve import tiled, winograd
 from gpublas.nn._windows import strided
+from tests.support import everyObject
 
 POISON = 0xFF  # NaN in every float type, and -1 in the integers
 
@@ -189,7 +189,7 @@ def handles():
     for module in pkgutil.walk_packages(gpublas.__path__, "gpublas."):
         if not module.name.startswith(("gpublas._backends", "gpublas.__main__")):
             importlib.import_module(module.name)
-    return {(x.source, x.functor) for x in gc.get_objects() if issubclass(type(x), _Functor)}
+    return {(x.source, x.functor) for x in everyObject() if issubclass(type(x), _Functor)}
 
 
 @pytest.fixture

@@ -8,5 +8,3 @@ def _quickCollections():
     """These tests collect often, and need not walk all that earlier ones have left."""
     gc.collect()
     gc.freeze()
-    yield
-    gc.unfreeze()

@@ -14,7 +14,8 @@ from . import kit
 from .parts import Check
 from .report import FAILED, NOT_RUN, PASSED, Outcome, page, summary
 
-PARTS = ("tests", "sanitizer", "kernels", "steps")
+BENCHMARKS = ("kernels", "steps", "inference")
+PARTS = ("tests", "sanitizer", *BENCHMARKS)
 MAX_WORKERS = 16  # each holds a CUDA context
 
 
@@ -31,7 +32,7 @@ def parse(arguments):
     add("--limit", type=float, default=420, metavar="SECONDS", help="for each part (default: %(default)s)")
     add("--workers", type=int, default=min(cores, MAX_WORKERS), help="pytest's processes (default: %(default)s)")
     add("--tests", metavar="ARGUMENTS", help="pytest's, to choose the tests that `tests` and `sanitizer` run")
-    for group in ("kernels", "steps"):
+    for group in BENCHMARKS:
         add(f"--{group}", metavar="NAMES", help=f"the benchmarks that `{group}` runs, as `python -m bench` takes them")
     add("--sanitizer", metavar="PROGRAM", help="the compute-sanitizer to use")
     add("--tool", choices=["memcheck", "racecheck", "initcheck", "synccheck"], default="memcheck")
@@ -73,7 +74,7 @@ def main(arguments):
     options = parse(arguments)
     try:
         options.out.mkdir(parents=True, exist_ok=True)
-        for name in [*(f"{part}.log" for part in PARTS), "kernels.json", "steps.json"]:
+        for name in [*(f"{part}.log" for part in PARTS), *(f"{group}.json" for group in BENCHMARKS)]:
             (options.out / name).unlink(missing_ok=True)  # an earlier run's
         with tempfile.TemporaryDirectory(prefix="gpu-check-") as work:
             asked = [name for name in PARTS if name in (options.parts or PARTS)]

@@ -17,8 +17,9 @@ from .report import FAILED, NOT_RUN, PASSED, TIMED_OUT, Outcome, describeTests, 
 REHEARSAL = "the stand-in. This is a rehearsal, and shows nothing of a GPU"
 JOB_GIB = 9  # of the GPU's memory, for the processes of one benchmark
 GRACE_SECONDS = 15  # for pytest to print its failures once it is interrupted
-# tests/test_bench.py makes sure that these launch every kernel.
+# tests/test_bench.py makes sure that the first launches every kernel. Optimised recordings make kernels of their own.
 SANITIZED = "tests/test_bench.py::test_case_matches_its_reference tests/record/test_record.py"
+SANITIZED += " tests/record/test_optimize.py tests/layers/test_predictor.py"
 
 
 def run(command, log, seconds, variables=None):
@@ -153,6 +154,8 @@ class Check:
         names = shlex.split(getattr(self.options, group) or group)
         command = [*self.python, "-m", "bench", "--device", "cuda", *size, "--json", saved, "--markdown", text, *names]
         outcome = self.run([*self.launcher, *command])
+        if not text.exists() and saved.exists():  # it was stopped, and these are the rows that it had finished
+            run([*self.python, "-m", "bench", "--from", saved, "--markdown", text], self.log, GRACE_SECONDS)
         if not text.exists():
             return outcome
         results = json.loads(saved.read_text())
@@ -163,6 +166,8 @@ class Check:
         if missed := sum(met is False for row in results["rows"] for met in row["targets"].values()):
             notes.append(f"{missed} targets missed")
         tables = re.sub(r"(?m)^#", "##", text.read_text(encoding="utf-8"))
+        if faulty := tables.count("% FAULT"):
+            notes.append(f"{faulty} rows above their ceiling")
         return Outcome(outcome.status if results["rows"] else FAILED, "; ".join(filter(None, notes)), tables)
 
     def kernels(self):
@@ -170,3 +175,6 @@ class Check:
 
     def steps(self):
         return self.benchmark("steps")
+
+    def inference(self):
+        return self.benchmark("inference")

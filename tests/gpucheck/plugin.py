@@ -7,7 +7,8 @@ from importlib.util import find_spec
 
 import pytest
 
-OPTIONAL = ("scipy", "sklearn", "matplotlib")
+OPTIONAL = ("scipy", "sklearn", "matplotlib", "pandas", "tokenizers", "jinja2", "huggingface_hub")
+OPTIONAL += ("onnx", "onnxruntime", "array_api_strict")
 DEAD_CONTEXT = "restart the process"  # in the DeviceError of every call after a kernel's fault
 FAULTED = pytest.StashKey[bool]()
 

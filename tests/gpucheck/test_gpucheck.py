@@ -1,5 +1,6 @@
 """`make gpu-check` tells the truth whatever its parts do, and `make gpu-kit` gives it what it needs."""
 
+import json
 import os
 import platform
 import subprocess
@@ -106,6 +107,18 @@ def test_benchmarks_reach_the_report(checkOf, cuda):
     assert outcome.status == PASSED, check.output()
     assert "axpby" in outcome.details
     assert checkOf("--steps=nothing").attempt("steps").status == FAILED
+
+
+def test_benchmarks_that_are_stopped_keep_their_finished_rows(checkOf, tmp_path):
+    row = {"name": "embed", "group": "inference", "mode": "", "seconds": 1, "share": 2, "targets": {}}
+    saved = json.dumps({"setting": {}, "rows": [row | {"peers": {}, "megabytes": {}, "errors": {}}]})
+    hangs = f"""[ $3 = --from ] && exec {sys.executable} "$@"
+        echo '{saved}' > {tmp_path}/inference.json; exec sleep 600"""
+    check = checkOf("--limit=1")
+    check.python = [script(tmp_path / "python", hangs)]
+    outcome = check.attempt("inference")
+    assert (outcome.status, outcome.why) == (TIMED_OUT, "1 rows; stopped after 1 s; 1 rows above their ceiling")
+    assert "| embed " in outcome.details
 
 
 class Scripted:

@@ -174,6 +174,7 @@ NOT_OPERATIONS = {
         DeviceError RecordError GPUArray getDevice setDevice setTF32 synchronize memPool.* profile profile().*
         record().reset record().__get__ random.Generator random.Generator.seed random.seed gpuarray.arange
         gpuarray.empty gpuarray.full gpuarray.ones gpuarray.zeros ElementwiseKernel RawKernel ReductionKernel
+        record().freeArena onnx.export
     """,
     "gives nothing that depends on the values": "GPUArray.__len__ GPUArray.__dlpack_device__",
     "is machinery": "autodiff.* hooks.*",
