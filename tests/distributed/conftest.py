@@ -6,6 +6,9 @@ import pytest
 
 from bench.launcher import findLauncher, runJob
 
+# There are more ranks and workers than cores, so a rank that waits must let the others run.
+YIELDING = {"MPIR_CVAR_ENABLE_HEAVY_YIELD": "1", "OMPI_MCA_mpi_yield_when_idle": "1"}
+
 
 def refusesRoot(launcher):
     """Whether this is Open MPI's launcher, which starts nothing for root unless the user has allowed that."""
@@ -24,7 +27,7 @@ def job():
         giveUp("Open MPI does not run as root")
 
     def run(ranks, *arguments, check=True, timeout=300, **environment):
-        done = runJob(ranks, list(map(str, arguments)), timeout, **{"OPENBLAS_NUM_THREADS": "1"} | environment)
+        done = runJob(ranks, list(map(str, arguments)), timeout, **YIELDING | environment)
         assert not check or done.returncode == 0, done.stdout + done.stderr
         return done
 
