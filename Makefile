@@ -57,6 +57,7 @@ lint: $(VENV)/dev.stamp
 	$(PY) -m mypy
 
 bench: $(VENV)/bench.stamp gpu-extras
+	-@$(PIP) --no-deps openvino
 	@if $(HAS_GPU); then $(MAKE) -s $(call stampOf,cudnn) && $(PIP) cupy-cuda$(call cudaOf,$(PY))x; fi
 	$(PY) -m bench $(ARGS)
 

@@ -36,10 +36,12 @@ def test_maps_and_windows():
             beyond()
 
 
-def test_a_header_that_could_not_be_read_is_not_written(tmp_path):
+def test_a_header_that_could_not_be_read_is_not_written(tmp_path, monkeypatch):
+    assert tensorfile._LONGEST_HEADER == 100_000_000
+    monkeypatch.setattr(tensorfile, "_LONGEST_HEADER", 100_000)
     path = tmp_path / "weights"
     path.write_text("old")
     net = Sequential([Linear(1, 1, useBias=False, name="n" * tensorfile._LONGEST_HEADER)])
-    with pytest.raises(ModuleError, match="a file can list 100,000,000"):
+    with pytest.raises(ModuleError, match="a file can list 100,000$"):
         net.save(path)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
