@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 from contextlib import closing
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -207,7 +208,7 @@ def test_the_ways_whose_memory_is_measured_agree(model, capsys, monkeypatch):
         memory.main(command[3:])
         return capsys.readouterr().out
 
-    monkeypatch.setattr(memory.subprocess, "check_output", inThisProcess)
+    monkeypatch.setattr(memory, "subprocess", SimpleNamespace(check_output=inThisProcess))
     assert memory.main(["--tiny", "--alone", "--models", model]) == 0
     assert "| Training, in MiB | Eager | Trainer | `keepResults=False` |" in capsys.readouterr().out
 
