@@ -131,6 +131,7 @@ def test_a_nan_reaches_only_what_reads_it():
         ((32, 64), np.float32, {"TiledConvolve", "TiledWeightsGrad"}),
         ((3, 8), np.float32, {"Convolve", "ConvolveGrad", "ConvolveWeightsGrad"}),
         ((8, 32), np.float32, {"TiledConvolve", "ConvolveGrad", "TiledWeightsGrad"}),
+        ((32, 64), np.float16, {"Convolve", "ConvolveGrad", "ConvolveWeightsGrad"}),
         ((32, 64), np.float64, {"Convolve", "ConvolveGrad", "ConvolveWeightsGrad"}),
     ],
 )

@@ -94,7 +94,7 @@ def test_constant_weights_are_packed_once_for_all_shapes(call, serves, dtype):
         return hooks.foldingNorms(call, x, W, groups=2) if serves else call(x, W, groups=2)
 
     recorded = gpublas.record(step, optimize=True)
-    for side in (13, 12):
+    for side in (26, 25):
         for seed in range(3):
             x = to_gpu(sample((1, 90, side, side), dtype, seed))
             assert bitsOf(recorded(x)) == bitsOf(step(x))

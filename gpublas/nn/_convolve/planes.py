@@ -64,6 +64,7 @@ class Planes:
     def _way(self, result: str, like: GPUArray) -> Way:
         if not CONVOLVE.servesFor(like):
             return self._ways[type(self._ways[0]) is Direct]
-        if result not in self._tiled or wide(like.dtype) != float32:
+        tiled, isServed = self._tiled.get(result), isAllowed.get()
+        if not tiled or wide(like.dtype) != float32 or (like.dtype != float32 and not tiled.suitsHalves(isServed)):
             return self._ways[0]
-        return self._winograd if self._winograd and result == "y" and isAllowed.get() else self._tiled[result]
+        return self._winograd if self._winograd and result == "y" and isServed else tiled

@@ -28,11 +28,19 @@ class Tiled(ConvSizes):
         if result == "x":
             sources, maps = maps, sources
         terms, isFull = sources * self.down.size * self.across.size, maps >= 0.8 * inLanes(maps)
-        if Pointwise(*self).suits():
-            return maps > LANES and isFull and terms >= 128 and self._fits()
+        if self._isPointwise:
+            return maps > LANES and isFull and terms >= 128 and self.outputs >= LANES and self._fits()
         if Direct(*self).suits():
             return maps > LANES and isFull and terms >= 64 and self._fits()
         return maps >= 12 and self._fits()
+
+    def suitsHalves(self, isServed: bool) -> bool:
+        """Whether it repays float32 copies of the arrays. The weights that a Predictor serves are copied only once."""
+        return not self._isPointwise and (isServed or self.batch * self.outputs > _PLACES)
+
+    @cached_property
+    def _isPointwise(self) -> bool:
+        return Pointwise(*self).suits()
 
     def _fits(self) -> bool:
         """Whether the kernels' tables can describe it. They hold distances in 32 bits."""
