@@ -41,8 +41,11 @@ FLAGS = (
 )
 # GCC's partial redundancy elimination turns chained clamps into branches, and log(exp(x)) then does not vectorise.
 GCC_KERNEL_FLAGS = ("-fno-tree-pre",)
-# Formulas join conditions with & and | on purpose: && and || would branch, and the loop would not vectorise.
-CLANG_FLAGS = ("-Wno-unknown-warning-option", "-Wno-bitwise-instead-of-logical", "-Wno-bitwise-conditional-parentheses")
+CLANG_FLAGS = (
+    # Formulas join conditions with & and | on purpose: && and || would branch, and the loop would not vectorise.
+    *("-Wno-unknown-warning-option", "-Wno-bitwise-instead-of-logical", "-Wno-bitwise-conditional-parentheses"),
+    "-Wno-pass-failed",  # the loops allow vectors for every functor, though some cannot use them
+)
 AVX2 = ("-mavx2", "-mfma", "-mf16c")
 AVX512 = (*AVX2, "-mavx512f", "-mavx512vl", "-mavx512bw", "-mavx512dq", "-mprefer-vector-width=512")
 ISAS = {"baseline": (16, ()), "avx2": (32, AVX2), "avx512": (64, AVX512)}  # bytes in a vector, and flags
