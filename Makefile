@@ -18,8 +18,18 @@ stampOf = $(VENV)/$(call extraOf,$(PY),$(1)).stamp
 CUDA12_TESTS := $(addprefix tests/backends/test_cuda_,$(addsuffix .py,probe libraries compiler backend lapack twelve)) \
 	tests/layers/test_convolution_cudnn.py
 
+# An aarch64 Python for `arm-check`. It lacks MPI, whose launcher could not start emulated processes.
+ARM ?= $(VENV)-arm
+ARM_PYTHON := 3.11
+ARM_PACKAGES := numpy ml_dtypes safetensors tqdm pytest pytest-xdist hypothesis array-api-strict huggingface_hub \
+	"tokenizers<1" jinja2 scikit-learn matplotlib pandas onnx onnxruntime
+# What it runs by default: every kernel, the elementary functions, conversions, and products on several threads.
+ARM_TESTS := tests/test_bench.py::test_case_matches_its_reference tests/blas/test_reductions.py tests/maths \
+	$(addprefix tests/arrays/test_,array.py random.py sorting.py) tests/extend/test_dlpack.py tests/layers/test_rnn_fused.py \
+	tests/backends/test_cpu_gemm.py::testEachKindOfShapeIsRightAndTheSameOnAnyThreads
+
 .PHONY: demo test test-cuda12 check-cuda12 lint sanitize package-check models-check bench gpu-install gpu-kit gpu-check
-.PHONY: build gpu-extras cpu-install clean
+.PHONY: wheel arm-check build gpu-extras cpu-install clean
 
 demo: $(VENV)/examples.stamp gpu-extras
 	$(PY) examples/digits.py
@@ -43,6 +53,16 @@ sanitize: $(VENV)/dev.stamp build
 
 package-check: $(VENV)/dev.stamp
 	$(PY) -m pytest --noconftest -rsP tests/packaging/check.py $(PARALLEL) $(ARGS)
+
+# For PYTHON, which may be a version: 3.14.
+wheel: $(VENV)/wheel.stamp
+	$(PY) -m tests.packaging.manylinux "$(PYTHON)"
+
+# Cross-builds for aarch64, and runs the CPU tests under emulation. It needs micromamba, and Debian's
+# g++-aarch64-linux-gnu and qemu-user. ARGS chooses other tests; all of them, ARGS=tests, take hours.
+arm-check: $(ARM)/bin/emulated
+	$(ARM)/bin/emulated setup.py --quiet build_ext --inplace
+	$(ARM)/bin/emulated -m pytest -p tests.onebackend --backend cpu $(PARALLEL) $(or $(ARGS),$(ARM_TESTS))
 
 # Downloads 3 GB of published models, and compares them with transformers, in an environment of its own.
 # PEER=some/python uses one that has the models-check extra already, and needs the extension to be built here.
@@ -84,7 +104,7 @@ gpu-extras: build
 	@if $(HAS_GPU); then $(MAKE) -s $(call stampOf,cuda); fi
 
 clean:
-	rm -rf $(VENV) $(VENV)-cuda12 $(VENV)-models build *.egg-info gpublas/_core/*.so gpublas/_backends/cpu/*.so
+	rm -rf $(VENV) $(VENV)-cuda12 $(VENV)-models $(VENV)-arm build dist *.egg-info gpublas/_core/*.so gpublas/_backends/cpu/*.so
 
 $(PY):
 	@$(PYTHON) -c "import sys; sys.exit(sys.version_info < (3, 11) and 'gpublas needs Python 3.11 or newer: make PYTHON=python3.12')"
@@ -100,6 +120,15 @@ $(foreach extra,cuda cudnn standin,$(VENV)/$(extra).stamp $(VENV)/$(extra)12.sta
 $(VENV)/pycuda.stamp: | $(PY)
 	$(PY) gpublas/_backends/buildpycuda.py
 	@touch $@
+
+$(ARM)/bin/emulated: | $(PY)
+	@for tool in micromamba aarch64-linux-gnu-g++ qemu-aarch64; do \
+		command -v $$tool >/dev/null || { echo "arm-check needs $$tool, which is not on the PATH" >&2; exit 1; }; done
+	micromamba create --quiet --yes --prefix $(abspath $(ARM)) --platform linux-aarch64 \
+		--override-channels --channel conda-forge python=$(ARM_PYTHON) setuptools
+	$(PIP) --target $(ARM)/lib/python$(ARM_PYTHON)/site-packages --upgrade --python-version $(ARM_PYTHON) --only-binary :all: \
+		--platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64 $(ARM_PACKAGES)
+	cp tests/arm/emulated $@
 
 # An extra of pyproject.toml.
 $(VENV)/%.stamp: $(VENV)/package.stamp

@@ -1,50 +1,17 @@
 """`make package-check`: what a user installs works away from the checkout. `make test` does not collect this file."""
 
-import os
 import re
 import shutil
-import subprocess
 import sys
-import tarfile
-from pathlib import Path
+import zipfile
 
 import pytest
 
-ROOT = Path(__file__).resolve().parents[2]
-VERSIONS = ("3.11", "3.12")
-MAX_WHEEL_BYTES = 10_000_000
-PIP = (sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check")
+from tests.packaging.manylinux import PIP, ROOT, buildWheel, findPython, run
 
-# Every build shares the checkout's objects, so only the files that include Python.h are compiled again.
-BUILD_CACHE = Path(os.environ.get("GPUBLAS_BUILD_CACHE") or ROOT / "build/objects").resolve()
-ENVIRONMENT = {
-    **{
-        name: text
-        for name, text in os.environ.items()
-        if not name.startswith(("PYTHON", "GIT_DIR", "GIT_INDEX", "GIT_WORK"))
-    },
-    "GPUBLAS_BUILD_CACHE": str(BUILD_CACHE),
-    "GPUBLAS_DEVICE": "auto",
-}
-
-
-def run(*command, cwd, **variables):
-    words = [str(word) for word in command]
-    done = subprocess.run(words, cwd=cwd, env=ENVIRONMENT | variables, capture_output=True, text=True)
-    assert done.returncode == 0, f"{words}\n{done.stdout}{done.stderr}"
-    return done.stdout
-
-
-def findPython(version):
-    command = ["sh", ROOT / "tests/gpucheck/withpython", version, "-c", "import sys; print(sys.executable)"]
-    return subprocess.run(command, capture_output=True, text=True).stdout.strip()
-
-
-@pytest.fixture(params=VERSIONS)
-def python(request):
-    return findPython(request.param) or pytest.skip(
-        f"no Python {request.param} is on the PATH, or among pyenv's or uv's"
-    )
+VERSIONS = ("3.11", "3.12", "3.14")
+PYTHONS = {version: path for version in VERSIONS if (path := findPython(version))}
+EXTRAS = "[models,onnx]"
 
 
 @pytest.fixture(scope="module")
@@ -59,52 +26,63 @@ def repository(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="module")
-def sdist(repository, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("sdist")
-    script = "import sys, setuptools.build_meta as backend; backend.build_sdist(sys.argv[1])"
-    run(sys.executable, "-c", script, folder, cwd=repository)
-    return next(folder.glob("*.tar.gz"))
-
-
 class Installation:
-    """A new virtual environment, which holds nothing."""
+    """A new virtual environment, which holds nothing. Beside it lies a copy of the tests, but none of the source."""
 
-    def __init__(self, python, folder):
+    def __init__(self, python, repository, folder):
         self.folder, self.python = folder, folder / "venv/bin/python"
         run(python, "-m", "venv", "--without-pip", "venv", cwd=folder)
+        shutil.copytree(repository / "tests", folder / "tests")
+        shutil.copy(repository / "pyproject.toml", folder)
 
-    def pip(self, *arguments):
-        run(*PIP, "--python", self.python, *arguments, cwd=self.folder)
+    def install(self, *requirements):
+        run(*PIP, "--python", self.python, "install", "--no-compile", *requirements, cwd=self.folder)
 
-    def script(self, path, *arguments):
-        copy = shutil.copy(path, self.folder)
-        return run(self.python, "-I", copy, *arguments, cwd=self.folder, GPUBLAS_CACHE_DIR=str(self.folder / "cache"))
+    def run(self, *arguments, **variables):
+        return run(self.python, *arguments, cwd=self.folder, GPUBLAS_CACHE_DIR=str(self.folder / "cache"), **variables)
 
-    def check(self, requirement):
-        self.pip("install", "--no-compile", requirement)
+    def checkPackage(self):
         sources = [path.relative_to(ROOT) for path in (ROOT / "cu").rglob("*") if path.suffix in (".cu", ".cuh", ".h")]
-        self.script(Path(__file__).with_name("installed.py"), *sources)
-        self.pip("install", "--no-compile", "scikit-learn")  # the demo's data
-        output = self.script(ROOT / "examples/digits.py")
+        self.run("-m", "tests.packaging.installed", *sources)
+        self.install("scikit-learn")  # the demo's data
+        output = self.run(shutil.copy(ROOT / "examples/digits.py", self.folder))
         assert float(re.fullmatch(r"device: cpu, held-out accuracy: ([\d.]+)%\n", output)[1]) >= 96
+
+    def checkExtras(self):
+        self.install("onnxruntime")
+        self.run("-m", "tests.packaging.extras", HF_HUB_CACHE=str(self.folder / "hub"), HF_HUB_OFFLINE="1")
+
+    def checkInterrupts(self):
+        self.install("pytest")
+        self.run("-m", "pytest", "-p", "tests.onebackend", "--backend=cpu", "tests/faults/test_interrupts.py")
 
 
 def test_some_python_is_found():
-    assert any(map(findPython, VERSIONS)), f"this check needs Python {' or '.join(VERSIONS)}"
+    assert PYTHONS, f"this check needs Python {' or '.join(VERSIONS)}"
 
 
-def test_a_wheel_built_from_the_sdist(python, sdist, tmp_path):
-    with tarfile.open(sdist) as archive:  # or pip might answer from its cache of wheels
-        archive.extractall(tmp_path / "source", filter="data")
-    installation = Installation(python, tmp_path)
-    installation.pip("wheel", "--no-deps", *(tmp_path / "source").iterdir())
-    shutil.rmtree(tmp_path / "source")
-    (wheel,) = tmp_path.glob("*.whl")
-    print(f"{wheel.name}: {wheel.stat().st_size / 1e6:.1f} MB")
-    assert wheel.stat().st_size < MAX_WHEEL_BYTES
-    installation.check(wheel)
+@pytest.mark.parametrize("version", VERSIONS[::-1])  # the longest first
+def test_a_manylinux_wheel_built_from_the_sdist(version, repository, tmp_path):
+    if version not in PYTHONS:
+        pytest.skip(f"no Python {version} is on the PATH, or among pyenv's or uv's")
+    wheel = buildWheel(PYTHONS[version], repository, tmp_path)
+    assert re.fullmatch(rf"gpublas-.*-cp{version.replace('.', '')}-manylinux.*\.whl", wheel.name)
+    with zipfile.ZipFile(wheel) as archive:  # a library that auditwheel had to add would be in gpublas.libs
+        assert {re.match(r"[\w.]+", name)[0] for name in archive.namelist() if name[-1] != "/"} == {"gpublas", "layers"}
+
+    installation = Installation(PYTHONS[version], repository, tmp_path)
+    installation.install(wheel)
+    installation.checkPackage()
+    if version == max(PYTHONS):
+        installation.install(f"{wheel}{EXTRAS}")
+        installation.checkExtras()
+    if version == "3.14":  # it looks for Ctrl-C in places where the others do not
+        installation.checkInterrupts()
 
 
-def test_an_install_from_git(python, repository, tmp_path):
-    Installation(python, tmp_path).check(f"git+{repository.as_uri()}")
+def test_an_install_from_git_with_the_extras(repository, tmp_path):
+    installation = Installation(next(iter(PYTHONS.values()), sys.executable), repository, tmp_path)
+    url = repository.as_uri().replace("file://", "git+file://localhost")  # older pips need a host after a name
+    installation.install(f"gpublas{EXTRAS} @ {url}")
+    installation.checkPackage()
+    installation.checkExtras()
