@@ -12,6 +12,7 @@ from layers._core.module import Module
 from layers._core.tree import Tree
 from layers._core.variable import Variable
 from layers._tape.call import Call, nameChild, runningCalls
+from layers._tape.sparing import sparing
 from layers._tape.tape import Slots, Tape, slotsFor
 from layers._tape.walk import Route, TapedModule
 
@@ -69,13 +70,14 @@ class Container(TapedModule):
     def updateAllGrads(self, grad: Data, updParamGrads: bool, updGrad: bool, scale: float, momentum: float) -> None:
         data, calls = self._boundForBackward or self._lastCallsOfChildren()
         arrays = [data, *map(_outputOf, calls)]
-        pattern, survey = (updParamGrads, updGrad, _signaturesOf(arrays)), self._surveyed()
+        showsGrads = not ((step := sparing.get()) and step.isBare)
+        pattern, survey = (updParamGrads, updGrad, showsGrads, _signaturesOf(arrays)), self._surveyed()
         if survey.route is None or survey.route[0] != pattern:
-            survey.route = pattern, Route(self._tapeOf(data, calls), updParamGrads, updGrad)
+            survey.route = pattern, Route(self._tapeOf(data, calls, showsGrads), updParamGrads, updGrad)
         self.grad = survey.route[1].walk(self, calls, grad, scale, momentum)
 
-    def _tapeOf(self, data: Data, calls: list[Call]) -> Tape:
-        tape, waiting = Tape(slotsFor(data), showsGrads=True), iter(calls)
+    def _tapeOf(self, data: Data, calls: list[Call], showsGrads: bool) -> Tape:
+        tape, waiting = Tape(slotsFor(data), showsGrads), iter(calls)
 
         def through(key: str, sources: Slots) -> Slots:
             return tape.addCall(call := next(waiting), sources, call.output)

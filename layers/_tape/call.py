@@ -6,7 +6,7 @@ from typing import Any
 from gpublas import hooks
 from layers._core.checks import Data, ModuleError
 from layers._core.module import Module
-from layers._tape.sparing import spare, unread, withoutValues
+from layers._tape.sparing import sparing, withoutValues
 
 States = list[tuple[Module, dict[str, Any]]]
 
@@ -20,8 +20,8 @@ class Call:
     __slots__ = ("_states", "layer", "output")
 
     def __init__(self, layer: Module, output: Data) -> None:
-        if unread.get():
-            spare(layer, "inData", "data", "forBackward")
+        if step := sparing.get():
+            step.afterCall(layer)
             output = withoutValues(output)
         self.layer, self.output = layer, output
         self._states: States = []
@@ -52,9 +52,11 @@ class Call:
             _bind(present)
 
     def _backward(self, grad: Data, arguments: tuple[Any, ...]) -> Data:
-        grad = self.layer.backward(grad, *arguments)
-        if unread.get():
-            spare(self.layer, "grad")
+        return self._passedOn(self.layer.backward(grad, *arguments))
+
+    def _passedOn(self, grad: Data) -> Data:
+        if step := sparing.get():
+            step.spare(self.layer, "grad")
         return grad
 
     def results(self) -> list[tuple[Module, Data]]:

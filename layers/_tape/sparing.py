@@ -1,4 +1,4 @@
-"""Passes in which a layer lets go of the arrays that its backward pass does not read."""
+"""Steps in which a layer lets go of the arrays that the backward pass does not read."""
 
 from collections.abc import Callable, Collection
 from contextvars import ContextVar
@@ -8,16 +8,39 @@ from layers._core.checks import Data
 from layers._core.module import Module
 from layers._core.tree import RESULTS
 
-unread: ContextVar[Callable[[Module], Collection[str]] | None] = ContextVar("unread", default=None)
-"""While it is set, it names those of a layer's `RESULTS` of which only the shapes are needed."""
+
+class Sparing:
+    """For one forward pass, and one backward pass with `updGrad=False`.
+
+    `unreadBy(layer)` names those of its `RESULTS` of which its own backward pass needs only the shapes, and nothing for
+    a layer that it does not know. If it knows all, the step `isBare`, and computes no gradient just to show it.
+    """
+
+    def __init__(self, module: Module, unreadBy: Callable[[Module], Collection[str]]) -> None:
+        self._unreadBy = unreadBy
+        self.isBare = all(map(unreadBy, module._walk()))
+        self.isReached = not self.isBare  # by the backward pass, which stops at the first thing that learns
+
+    def afterCall(self, layer: Module) -> None:
+        self.isReached = self.isReached or layer._surveyed().learns
+        if self.isReached:
+            self.spare(layer, "inData", "data", "forBackward")
+        else:
+            _hollow(layer, ("inData", "data"))
+            vars(layer).pop(RESULTS["forBackward"], None)
+
+    def spare(self, layer: Module, *names: str) -> None:
+        """Those of these results that the layer does not read keep their shapes, and lose their values."""
+        _hollow(layer, [name for name in self._unreadBy(layer) if name in names])
 
 
-def spare(layer: Module, *names: str) -> None:
-    """Those of these results that the layer does not read keep their shapes, and lose their values."""
-    unreadBy, attributes = unread.get(), vars(layer)
-    for name in unreadBy(layer) if unreadBy else ():
-        if name in names and RESULTS[name] in attributes:
-            attributes[RESULTS[name]] = withoutValues(attributes[RESULTS[name]])
+sparing: ContextVar[Sparing | None] = ContextVar("sparing", default=None)
+
+
+def _hollow(layer: Module, names: Collection[str]) -> None:
+    attributes = vars(layer)
+    for stored in attributes.keys() & map(RESULTS.get, names):
+        attributes[stored] = withoutValues(attributes[stored])
 
 
 def withoutValues(data: Data) -> Data:

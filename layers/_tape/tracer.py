@@ -13,7 +13,7 @@ from layers._core.checks import Data, ModuleError, mapArrays
 from layers._core.module import Module, optionsOf
 from layers._core.variable import Structure, Variable, liveVariables
 from layers._tape.call import Call, nameChild, runningCalls
-from layers._tape.sparing import spare
+from layers._tape.sparing import sparing
 from layers._tape.tape import Slot, Slots, Step, Tape, leavesOf, slotsFor
 
 _innermost: ContextVar["LayerTracer | None"] = ContextVar("innermost", default=None)
@@ -176,6 +176,8 @@ class LayerTracer(autodiff.Tracer[Slot]):
         if var in self._met or not var._learns or not (var.isTrained or var.isFrozen):
             return
         self._met.add(var)
+        if var.isTrained and (step := sparing.get()):
+            step.isReached = True
         self.tape.variables.append(slot := Slot(var.data, var))
         self.adopt(var.data, slot, f"the gradient of {var!r}")
         if not self._holds([var]):
@@ -263,9 +265,7 @@ class _StatefulCall(Call):
     __slots__ = ()
 
     def _backward(self, grad: Data, arguments: tuple[Any, ...]) -> Data:
-        back = self.layer.backward(grad[0], *arguments, stateGrad=grad[1])
-        spare(self.layer, "grad")
-        return [back, self.layer.stateGrad]
+        return self._passedOn([self.layer.backward(grad[0], *arguments, stateGrad=grad[1]), self.layer.stateGrad])
 
 
 @cache

@@ -57,7 +57,7 @@ class Job(NamedTuple):
 
     def run(self, function: Callable[..., Any], *args: Any) -> Any:
         """Calls a function that runs the module, which then holds no more than it would in a step."""
-        return function(*args) if self.keepResults else sparingly(function, *args)
+        return function(*args) if self.keepResults else sparingly(self.module, function, *args)
 
     def attempt(self, batch: Batch) -> None:
         """Runs the module and the cost, to see whether they take the batch."""

@@ -18,13 +18,14 @@ from layers._modules.instancenorm import InstanceNorm2D
 from layers._modules.joining import Concat, Replicate, Split, Tile
 from layers._modules.layernorm import LayerNorm, RMSNorm
 from layers._modules.linear import Linear
+from layers._modules.localnorms import LCN, LocalResponse, SubtractMean
 from layers._modules.lora import LoRALinear
 from layers._modules.pooling import AvgPool, GlobalAvgPool, GlobalMaxPool, MaxPool
 from layers._modules.resampling import Pad, Upsample2D
 from layers._modules.rnn import RNN
 from layers._modules.shaping import Flatten, Identity, Reshape, Transpose
 from layers._modules.softmax import SoftMax
-from layers._tape.sparing import spare, unread
+from layers._tape.sparing import Sparing, sparing
 from layers._training.route import overrides
 
 Result = TypeVar("Result")
@@ -36,8 +37,8 @@ _ALL = *_INPUT_TOO, "forBackward"
 
 _UNREAD: dict[type, Collection[str]] = {
     **dict.fromkeys([Linear, LoRALinear, Conv, Embedder, RNN, PRelu, Mul, GlobalMaxPool], _OUTPUTS),
-    **dict.fromkeys([BatchNorm, GroupNorm, InstanceNorm2D, LayerNorm, RMSNorm], _OUTPUTS),
-    **dict.fromkeys([Composite, Dropout, MaxPool, SoftMax], _INPUT_TOO),
+    **dict.fromkeys([BatchNorm, GroupNorm, InstanceNorm2D, LayerNorm, RMSNorm, LocalResponse, LCN], _OUTPUTS),
+    **dict.fromkeys([Composite, Dropout, MaxPool, SoftMax, SubtractMean], _INPUT_TOO),
     **dict.fromkeys([Activation, GroupLinear, MatMul], _SAVED_TOO),
     **dict.fromkeys([Container, Add, AvgPool, GlobalAvgPool, Pad, Upsample2D], _ALL),
     **dict.fromkeys([Concat, Replicate, Split, Tile, Flatten, Identity, Reshape, Transpose], _ALL),
@@ -59,16 +60,16 @@ def _unreadBy(layer: Module) -> Collection[str]:
 
 def dropGrads(module: Module) -> None:
     """Frees the last pass's gradients of the layers' inputs, unless there is a layer that might read them."""
-    if all(map(_unreadBy, found := list(module._walk()))):
-        for layer in found:
-            sparingly(spare, layer, "grad")
+    step = Sparing(module, _unreadBy)
+    for layer in module._walk() if step.isBare else ():
+        step.spare(layer, "grad")
 
 
-def sparingly(function: Callable[..., Result], /, *args: Any) -> Result:
-    """Calls a function, in which the layers of containers and Composites hold only what they need."""
-    outside = unread.get()
+def sparingly(module: Module, function: Callable[..., Result], /, *args: Any) -> Result:
+    """Calls a function that makes a step with the module, whose inner layers then hold only what that needs."""
+    outside = sparing.get()
     try:
-        unread.set(_unreadBy)
+        sparing.set(Sparing(module, _unreadBy))
         return function(*args)
     finally:
-        unread.set(outside)
+        sparing.set(outside)

@@ -1,6 +1,7 @@
 """Random steps give the bits of a plain replay under each of the passes alone, and under all together."""
 
 import os
+from random import Random
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from gpublas import record
 from gpublas._backends.base import Role
 from gpublas._record import optimized
 from gpublas._record.passes import PASSES
+from layers import Trainer
 from tests.stress.rounds import rounds
 from tests.stress.steps import CompositeStep, MixtureStep, ProgramStep
 from tests.support import exact
@@ -97,3 +99,16 @@ def test_temporaries_that_overlap_in_the_arena_are_found(monkeypatch):
 
     monkeypatch.setattr(optimized, "livesOf", shortened)
     assert any(faults(ProgramStep, range(15), "cpu", [[]]))
+
+
+def test_a_step_that_holds_only_what_backward_reads_keeps_every_bit(device):
+    def train(seed, **options):
+        step, rng = CompositeStep(seed, small=device != "cpu"), Random(seed)
+        for layer in [step.net] * (seed % 2) + rng.sample(step.net.parts, 1):
+            layer.freeze()
+        rng.choice(step.net.parts).unfreeze()
+        Trainer(step.net, step.cost, step.optimizer, **options).train([step.arguments(call) for call in range(CALLS)])
+        return [bitsOf(exact(array)) for array in step.state()]
+
+    for seed in range(FIRST_SEED, FIRST_SEED + rounds(device, 8, 1)):
+        assert train(seed, keepResults=False) == train(seed, record=False), seed

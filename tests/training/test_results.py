@@ -170,6 +170,16 @@ def test_a_subclass_keeps_its_own_attribute_of_that_name():
     assertSame(net.inData, X[16:20])
 
 
+class Through(Module):
+    """As a layer of the user's, it makes every backward pass run."""
+
+    def updateData(self, data):
+        self.data = data
+
+    def updateGrad(self, grad):
+        self.grad = grad
+
+
 @pytest.mark.parametrize("frozen", [False, True])
 def test_every_layer_does_without_what_it_is_said_not_to_read(device, frozen):
     cases = allCases()
@@ -179,15 +189,15 @@ def test_every_layer_does_without_what_it_is_said_not_to_read(device, frozen):
         if frozen and not isinstance(case.layer, (Linear, Conv)):
             continue
         layer, grad = case.start()
-        net, x = Sequential([layer.freeze() if frozen else layer]), nested(gpuarray.to_gpu, case.input)
+        net = Sequential([Through(), layer.freeze() if frozen else layer]).calcMode(np.float64)
 
-        def step(net=net, x=x, grad=grad, case=case):
+        def step(net=net, grad=grad, case=case):
             random.seed(0)
-            net(x, **case.deviceOptions())
+            net(nested(gpuarray.to_gpu, case.input), **case.deviceOptions())
             grads = [*leaves(net.backward(grad)), *(var.grad for var in net.vars.values())]
             return [array.get() for array in grads if array is not None]
 
-        assertAllSame(sparingly(step), step())
+        assertAllSame(sparingly(net, step), step())
 
 
 class Stack(Composite):
@@ -235,3 +245,34 @@ def test_the_peak_is_an_eager_steps_by_default_and_else_that_of_what_backward_ne
     assert peak() <= eager
     for options in ({}, {"record": False}, {"validation": (BATCH, BATCH)}):
         assert peak(keepResults=False, **options) <= DEPTH + batches + 12
+
+
+@pytest.mark.parametrize("kind", [Sequential, Stack])
+def test_without_results_a_frozen_trunk_holds_nothing(device, kind):
+    def train(**options):
+        random.seed(0)
+        trunk = kind([layer for _ in range(2 * DEPTH) for layer in (Linear(16, 16), Activation("tanh"))]).freeze()
+        net = kind([Activation("tanh"), Activation("relu"), trunk, head := Linear(16, 16)])
+        trainer = Trainer(net, MSE(), SGD(0.1), len(BATCH), **options)
+        return peakOf(device, lambda: trainer.trainFromHost(BATCH, BATCH, 5)), head.W.get()
+
+    (peak, got), (_, expected) = train(keepResults=False), train(record=False)
+    assertSame(got, expected)
+    assert peak < 10
+
+
+def test_without_results_a_frozen_layer_passes_a_gradient_to_a_variable_before_it():
+    class Shifted(Composite):
+        def __init__(self):
+            super().__init__()
+            self.shift, self.trunk = layers.Variable(X[0]), Sequential([Linear(5, 3), Activation("tanh")]).freeze()
+
+        def forward(self, x):
+            return self.trunk(x + self.shift)
+
+    def train(keepResults):
+        random.seed(0)
+        Trainer(net := Shifted(), MSE(), SGD(0.1), 4, keepResults=keepResults).trainFromHost(X, Y)
+        return net.shift
+
+    assertSame(train(False), train(True))
