@@ -2,6 +2,7 @@
 // and sum for its softmax. A query's bits do not depend on which thread takes its block.
 #include "export.h"
 #include "gemm/blocks.h"
+#include "memory.h"
 #include "threads.h"
 
 namespace GB_ISA {
@@ -47,13 +48,11 @@ template <class S> struct Attend {
         const Heads<S> results = problem.ofQueries(y, valueSize);
 
         Workspace<T> space(problem, 2, 2);
-        const Sheet<E> keys = space.template sheet<E>(reached, wordsIn<E>(keySize));
-        const Sheet<E> values = space.template sheet<E>(wordsIn<E>(reached), valueSize);
+        const Sheet<E> keys = space.template along<E>(group.rowsOf(problem.k), reached, keySize);
+        const Sheet<E> values = space.template down<E>(group.rowsOf(problem.v), reached, valueSize);
         const Sheet<T> sums = space.sheet(step, valueSize);
         E* const ofQT = space.template take<E>(wordsIn<E>(keySize) * step);
         T *const scores = space.take(TILE_SCORES), *const spare = space.take(TILE_SCORES);
-        keys.copyAlong(group.rowsOf(problem.k), reached, keySize);
-        values.copyDown(group.rowsOf(problem.v), reached, valueSize);
 
         NextRows next;
         if (const Group<S> following{problem, group.number + 1}; following.exists() && parts == 1) {
@@ -94,14 +93,16 @@ template <class S> struct AttendGrad {
     Problem<S> problem;
     Extent extent;
 
-    // The sheets for a group that reaches `reached` keys, in blocks of `step` queries.
+    // The sheets for a group and for its blocks of `step` queries.
     template <class E> struct Sheets {
-        const Problem<S>& problem;
-        const i64 reached, step, keySize = problem.keySize, valueSize = problem.valueSize;
-        Workspace<T> space{problem, 5, 6};
-        const Sheet<E> keys = space.template sheet<E>(reached, wordsIn<E>(keySize));
-        const Sheet<E> keysDown = isPair<E> ? space.template sheet<E>(wordsIn<E>(reached), keySize) : keys;
-        const Sheet<E> values = space.template sheet<E>(reached, wordsIn<E>(valueSize));
+        const Group<S>& group;
+        const Problem<S>& problem = group.problem;
+        const i64 reached = group.keysReached(), step = problem.blockQueries();
+        const i64 keySize = problem.keySize, valueSize = problem.valueSize;
+        Workspace<T> space{problem, 5, 7};
+        const Sheet<E> keys = space.template along<E>(group.rowsOf(problem.k), reached, keySize);
+        const Sheet<E> keysDown = isPair<E> ? space.template down<E>(group.rowsOf(problem.k), reached, keySize) : keys;
+        const Sheet<E> values = space.template along<E>(group.rowsOf(problem.v), reached, valueSize);
         const Sheet<T> ofK = space.sheet(reached, keySize), ofV = space.sheet(reached, valueSize);
         const Sheet<T> ofQ = space.sheet(step, keySize);
         const Sheet<E> q = space.template sheet<E>(wordsIn<E>(step), keySize);
@@ -109,7 +110,7 @@ template <class S> struct AttendGrad {
         E* const qT = space.template take<E>(wordsIn<E>(keySize) * step);
         E* const gradT = space.template take<E>(wordsIn<E>(valueSize) * step);
         T *const scores = space.take(TILE_SCORES), *const spare = space.take(TILE_SCORES);
-        T* const cleared = space.sheet(step, greater(keySize, valueSize)).data;
+        T *const clearedQ = space.take(step * keySize), *const clearedGrad = space.take(step * valueSize);
     };
 
     void run() const {
@@ -123,11 +124,8 @@ template <class S> struct AttendGrad {
 
     template <class E> APART void work(const Group<S>& group) const {
         const Sight<S>& sight = problem.sight;
-        const i64 keySize = problem.keySize, valueSize = problem.valueSize, reached = group.keysReached();
-        const Sheets<E> sheets{problem, reached, problem.blockQueries()};
-        sheets.keys.copyAlong(group.rowsOf(problem.k), reached, keySize);
-        if (isPair<E>) sheets.keysDown.copyDown(group.rowsOf(problem.k), reached, keySize);
-        sheets.values.copyAlong(group.rowsOf(problem.v), reached, valueSize);
+        const Sheets<E> sheets{group};
+        const i64 keySize = problem.keySize, valueSize = problem.valueSize, reached = sheets.reached;
         sheets.ofK.clear(reached);
         sheets.ofV.clear(reached);
 
@@ -156,14 +154,12 @@ template <class S> struct AttendGrad {
         const i64 count = block.count, lanes = block.lanes, keySize = problem.keySize, valueSize = problem.valueSize;
         const SoftmaxGrad<E> softmax(normalisers + block.number, count, block.rowsOf(grad), block.rowsOf(y), valueSize);
 
-        // Copies the block's rows, and gives their transpose. As in PrepareQueries, those that do not count are zero.
-        const auto read = [&](const Heads<S>& x, i64 size, Sheet<E> down, E* room) {
-            const Matrix<S> rows = softmax.withoutBlind(block.rowsOf(x), count, size, sheets.cleared);
-            down.copyDown(rows, count, size);
-            return block.transposed(rows, size, room);
-        };
-        const Sheet<E> qT = read(problem.q, keySize, sheets.q, sheets.qT);
-        const Sheet<E> gradT = read(grad, valueSize, sheets.grad, sheets.gradT);
+        // As in PrepareQueries, the queries that do not count are zero.
+        const Matrix<S> qRows = softmax.withoutBlind(block.rowsOf(problem.q), count, keySize, sheets.clearedQ);
+        const Matrix<S> gradRows = softmax.withoutBlind(block.rowsOf(grad), count, valueSize, sheets.clearedGrad);
+        const Sheet<E> qT = block.transposed(qRows, keySize, sheets.qT);
+        const Sheet<E> gradT = block.transposed(gradRows, valueSize, sheets.gradT);
+        const Sheet<E> qDown = sheets.q.down(qRows, count, keySize), gradDown = sheets.grad.down(gradRows, count, valueSize);
 
         bool started = false;
         for (Tile<T> weights{sheets.scores, lanes}; weights.advance(block.reach, TILE_SCORES / sheets.step);) {
@@ -177,8 +173,8 @@ template <class S> struct AttendGrad {
             if (block.sight.seeds) block.dropping().apply(weights);
 
             T* const room = weights.data;  // each factor in turn
-            Product<E>{weights.template byKey<E>(room), sheets.grad, keys, queryWords, sheets.ofV.from(first), 1, true}.run(next);
-            Product<E>{grads.template byKey<E>(room), sheets.q, keys, queryWords, sheets.ofK.from(first), scale, true}.run(next);
+            Product<E>{weights.template byKey<E>(room), gradDown, keys, queryWords, sheets.ofV.from(first), 1, true}.run(next);
+            Product<E>{grads.template byKey<E>(room), qDown, keys, queryWords, sheets.ofK.from(first), scale, true}.run(next);
             const Sheet<E> down = sheets.keysDown.from(first / STEP<E>);
             Product<E>{grads.template byQuery<E>(room), down, count, wordsIn<E>(keys), sheets.ofQ, scale, started}.run(next);
             started = true;

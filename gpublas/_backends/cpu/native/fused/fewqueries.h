@@ -31,7 +31,7 @@ private:
             const i64 sample = number / sight.heads, head = number % sight.heads;
             count = lesser(lesser<i64>(end - number, MOST_HEADS), sight.group() - head % sight.group());
             for (i64 query = 0; query < sight.queries; query++) {
-                q.copyDown(Matrix<S>{problem.q.at(sample, head, query), problem.q.headStride, 1}, count, problem.keySize);
+                q.copyOf(Matrix<S>{problem.q.at(sample, head, query), problem.q.headStride, 1}, count, problem.keySize);
                 if (count == 1) attend<1>(sample, head, count, query, q, weights);
                 else attend<MOST_HEADS>(sample, head, count, query, q, weights);
             }

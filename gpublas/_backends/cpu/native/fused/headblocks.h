@@ -89,9 +89,7 @@ template <class S> struct Block {
 
     // Rows of the block as a right factor, with a lane for each query.
     template <class E> FN Sheet<E> transposed(Matrix<S> rows, i64 size, E* room) const {
-        const Sheet<E> sheet{room, lanes};
-        sheet.copyDown(rows.transposed(), size, count);
-        return sheet;
+        return Sheet<E>{room, lanes}.copyOf(rows.transposed(), size, count);
     }
 
     // Fills a tile with the scores of its keys, or returns false if the mask hides them all. `spare` is overwritten.
@@ -134,6 +132,15 @@ public:
     template <class E = T> FN Sheet<E> sheet(i64 rows, i64 columns) {
         const i64 stride = roundUp(columns, LANES<T>);
         return {take<E>(rows * stride), stride};
+    }
+
+    // As `Sheet::down` and `Sheet::along`, with a new sheet.
+    template <class E, class S> FN Sheet<E> down(Matrix<S> x, i64 rows, i64 columns) {
+        return sheet<E>(wordsIn<E>(rows), columns).down(x, rows, columns);
+    }
+
+    template <class E, class S> FN Sheet<E> along(Matrix<S> x, i64 rows, i64 columns) {
+        return sheet<E>(rows, wordsIn<E>(columns)).along(x, rows, columns);
     }
 
 private:

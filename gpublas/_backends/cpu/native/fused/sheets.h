@@ -1,5 +1,5 @@
-// The products of attention.cpp. They are small, and their factors are dense copies that one thread has made, so they do
-// without the choices of a gemm. E is the word of gemm/pairs.h, and T the type of its sums.
+// The products of attention.cpp. They are small, and run on one thread, so they do without the choices of a gemm.
+// E is the word of gemm/pairs.h, and T the type of its sums.
 #pragma once
 
 using gemm::broadcast, gemm::isPair, gemm::LANES, gemm::load, gemm::Matrix, gemm::Pair, gemm::roundUp, gemm::save, gemm::STEP,
@@ -7,6 +7,11 @@ using gemm::broadcast, gemm::isPair, gemm::LANES, gemm::load, gemm::Matrix, gemm
 
 // For what several types share, and what is called seldom: inlining it would only slow the build.
 #define APART __attribute__((noinline))
+
+// Whether rows are best read where they lie: they span too little to push each other out of the level 2 cache.
+template <class S> FN bool staysCached(Matrix<S> x, i64 rows) {
+    return rows * greater(x.rowStride, -x.rowStride) * i64(sizeof(S)) <= gb::cacheBytes() / 2;
+}
 
 // A row-major matrix whose rows are padded to whole vectors.
 template <class E> struct Sheet {
@@ -18,14 +23,23 @@ template <class E> struct Sheet {
     FN Matrix<E> matrix() const { return {data, stride, 1}; }
     FN void clear(i64 rows) const { __builtin_memset(data, 0, rows * stride * sizeof(E)); }
 
-    // As a right factor: the sums run down the columns of x.
-    template <class S> FN void copyDown(Matrix<S> x, i64 rows, i64 columns) const {
+    template <class S> FN Sheet copyOf(Matrix<S> x, i64 rows, i64 columns) const {
         gemm::copyRows(x, rows, columns, data, stride);
+        return *this;
     }
 
-    // As a left factor: they run along its rows. Only pairs tell the two apart.
-    template <class S> FN void copyAlong(Matrix<S> x, i64 rows, i64 columns) const {
+    // x as a right factor, whose sums run down its columns: a copy in this sheet, or where that does not pay, x itself.
+    template <class S> FN Sheet down(Matrix<S> x, i64 rows, i64 columns) const {
+        if constexpr (same<S, E>)
+            if (staysCached(x, rows) && columns % LANES<E> == 0) return {const_cast<E*>(x.data), x.rowStride};
+        return copyOf(x, rows, columns);
+    }
+
+    // The same for a left factor, whose sums run along its rows. Only pairs tell the two apart.
+    template <class S> FN Sheet along(Matrix<S> x, i64 rows, i64 columns) const {
         if constexpr (isPair<E>) {
+            if (staysCached(x, rows) && columns % 2 == 0 && x.rowStride % 2 == 0)
+                return {const_cast<E*>(gemm::asWords<E>(x).data), x.rowStride / 2};
             constexpr i64 WIDTH = 2 * LANES<f32>;
             const i64 whole = columns / WIDTH * WIDTH;
             const Sheet own = *this;  // which no store can change
@@ -33,8 +47,9 @@ template <class E> struct Sheet {
                 for (i64 j = 0; j < whole; j += WIDTH) __builtin_memcpy(own.row(i) + j / 2, x.at(i, j), WIDTH * sizeof(S));
                 if (whole < columns) save(own.row(i) + whole / 2, gemm::loadPairs(x.at(i, whole), columns - whole));
             }
+            return own;
         } else {
-            copyDown(x, rows, columns);
+            return down(x, rows, columns);
         }
     }
 
@@ -75,7 +90,7 @@ private:
     i64 count = 0, credit = 0;
 };
 
-// c = alpha·a·b, plus c if it `adds`, where a is m × k words.
+// c = alpha·a·b, plus c if it `adds`, where a is m × k words, and c is as wide as its stride.
 template <class E> struct Product {
     using T = Sum<E>;
     Matrix<E> a;
@@ -89,7 +104,7 @@ template <class E> struct Product {
 
 private:
     template <int Vectors> FN void panels(i64 left, NextRows& next) const {
-        for (; left + Vectors * LANES<T> <= b.stride; left += Vectors * LANES<T>) panel<Vectors>(left, next);
+        for (; left + Vectors * LANES<T> <= c.stride; left += Vectors * LANES<T>) panel<Vectors>(left, next);
         if constexpr (Vectors > 1) panels<Vectors / 2>(left, next);
     }
 
