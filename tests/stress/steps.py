@@ -312,3 +312,45 @@ class MixtureStep:
 
     def state(self):
         return [self.outside]
+
+
+class MapsStep:
+    """Convolutions, some with constant weights, among the sums and rectifiers that may be done inside them."""
+
+    def __init__(self, seed, small):
+        rng = Random(seed)
+        self.seed, self.length = seed, 5 if small else 14
+        maps, self.groups = (2, 1) if small else rng.choice([(3, 1), (16, 1), (32, 1), (40, 1), (32, 2), (16, 16)])
+        self.shape = (
+            (1, maps, 3, 4) if small else (rng.choice([1, 2]), maps, rng.choice([1, 7, 16]), rng.choice([5, 16]))
+        )
+        self.dtype = np.dtype(np.float32 if small else rng.choice(FLOATS))
+        shapes = [(maps, maps // self.groups, size, size) for size in (1, 3, 3)]
+        weights = [upload(shape, self.dtype, k, np.prod(shape[1:]) ** -0.5) for k, shape in enumerate(shapes)]
+        self.weights = [hooks.constant(x) if rng.random() < 0.6 else x for x in weights]
+        self.bias, self.outside = upload((maps,), self.dtype, 4), upload(self.shape, self.dtype, 5)
+
+    def arguments(self, call):
+        x, y = (sample(self.shape, self.dtype, 2 * call + k) for k in range(2))
+        y.flat[:3] = -0.0, -np.inf, np.nan
+        return gpuarray.to_gpu(x), gpuarray.to_gpu(y)
+
+    def run(self, x, special):
+        rng, arrays = Random(self.seed), [self.outside, x]
+        for _ in range(self.length):
+            x, y, kind = arrays[-1] if rng.random() < 0.8 else rng.choice(arrays), rng.choice(arrays), rng.random()
+            if kind < 0.4:
+                W, convolve = rng.choice(self.weights), rng.choice([nn.convolution] * 3 + [nn.deconvolution])
+                arrays.append(convolve(x, W, rng.choice([self.bias, None]), pad=W.shape[-1] // 2, groups=self.groups))
+            elif kind < 0.65:
+                arrays.append(nn.activation(x, "relu"))
+            elif kind < 0.75:
+                arrays.append(nn.sumOf(rng.sample([x, y], 2)))
+            else:
+                y = rng.choice([y, y, y, y[::-1], y[..., :1], 0.5])
+                arrays.append(gpublas.add(x, y, out=rng.choice([None, None, x, rng.choice(arrays)])))
+        ending = nn.convolution(arrays[-1], self.weights[1], pad=1, groups=self.groups) + special
+        return [nn.activation(ending, "relu"), *rng.sample(arrays, rng.randrange(3))]
+
+    def state(self):
+        return [self.outside]

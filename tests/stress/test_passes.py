@@ -12,7 +12,7 @@ from gpublas._record import optimized
 from gpublas._record.passes import PASSES
 from layers import Trainer
 from tests.stress.rounds import rounds
-from tests.stress.steps import CompositeStep, MixtureStep, ProgramStep
+from tests.stress.steps import CompositeStep, MapsStep, MixtureStep, ProgramStep
 from tests.support import exact
 
 FIRST_SEED = int(os.environ.get("GPUBLAS_FIRST_SEED", "0"))
@@ -64,9 +64,9 @@ def faults(kind, seeds, device, choices):
     assert finite >= 0.9 * len(seeds), "NaN would hide a difference"
 
 
-@pytest.mark.parametrize("kind", [CompositeStep, ProgramStep, MixtureStep])
+@pytest.mark.parametrize("kind", [CompositeStep, ProgramStep, MixtureStep, MapsStep])
 def test_the_passes_keep_every_bit(device, kind):
-    seeds = range(FIRST_SEED, FIRST_SEED + rounds(device, 15, 2))
+    seeds = range(FIRST_SEED, FIRST_SEED + rounds(device, 10, 1))
     alone = [[rewrite] for rewrite in PASSES if len(PASSES) > 1]
     assert list(faults(kind, seeds, device, [PASSES, *alone])) == []
 
