@@ -49,18 +49,20 @@ struct Chain {
     void run() const;
 };
 
+enum Mode { PLAIN, STREAMING, AFTER_PRODUCT };
+
 // One thread's work on a chain.
 class Worker {
 public:
-    FN Worker(const Chain& chain, bool streams)
-        : chain(chain), streams(streams), scratch(chain.count * (MAX_OPERANDS + 1) * TILE_BYTES) {
+    FN Worker(const Chain& chain, Mode mode)
+        : chain(chain), mode(mode), scratch(chain.count * (MAX_OPERANDS + 1) * TILE_BYTES) {
         for (i64 l = 0; l < chain.count; l++)
             for (View& view : copied[l]) view.data = nullptr;
     }
 
     // Elements [first, first + length) of each of these runs.
     void cover(i64 run, i64 runs, i64 first, i64 length) {
-        const i64 most = streams ? STREAMED_TILE : TILE, turn = chain.sizes[1];
+        const i64 most = mode == STREAMING ? STREAMED_TILE : TILE, turn = chain.sizes[1];
         const i64 width = lesser(length, most), height = most / width;
         for (const i64 end = run + runs; run < end;) {
             const i64 within = chain.rank > 2 ? run % turn : run, taken = lesser(height, lesser(end - run, turn - within));
@@ -121,7 +123,7 @@ private:
             return own;
         }
         const View found = slot.link < 0 ? inMemory(slot, area) : results[slot.link];
-        if (streams && slot.link < 0 && found.steps.along == 1 && isDense(found, area))
+        if (mode == STREAMING && slot.link < 0 && found.steps.along == 1 && isDense(found, area))
             fetchPast(found.data, area.runs * area.length * bytesOf(found.type));
         if (suits(found, own.type, area)) return found;
 
@@ -134,12 +136,21 @@ private:
         return own;
     }
 
+    // A block of a product is in pieces, which the processor's own prefetchers do not follow. Only C is in the cache.
+    FN void fetchNext(const Slot& slot, const Area& area) const {
+        const bool elsewhere = slot.link < 0 && slot.stored < IOTA && chain.head[slot.address] != chain.head[0];
+        if (!elsewhere || slot.strides[0] != 1 || !slot.strides[1]) return;
+        const i64 bytes = area.length * bytesOf(slot.stored), pitch = slot.strides[1] * bytesOf(slot.stored);
+        const char* first = inMemory(slot, area).data;
+        for (i64 i = 0; i < area.runs; i++) fetchPast(first + i * pitch, bytes, area.length < TILE ? area.runs * pitch : bytes);
+    }
+
     void apply(i64 l, const Area& area) {
         const Link& link = chain.links[l];
         const MapLoop& loop = *link.loop;
         const bool stores = link.slots[0].link < 0;
         const View aside = tile(l, MAX_OPERANDS, link.slots[0].stored, area), home = stores ? inMemory(link.slots[0], area) : aside;
-        const bool streamed = streams && stores && home.steps.along == 1 && isDense(home, area);
+        const bool streamed = mode == STREAMING && stores && home.steps.along == 1 && isDense(home, area);
         const View result = results[l] = streamed ? aside : home;
 
         View views[MAX_OPERANDS];
@@ -152,6 +163,7 @@ private:
             runs[k] = views[k].data;
         }
 
+        for (int k = 0; mode == AFTER_PRODUCT && k < loop.count; k++) fetchNext(link.slots[k], area);
         const void* functor = chain.head + link.functor;
         if (dense) loop(functor, runs, area.runs * area.length);
         for (i64 i = 0; !dense && i < area.runs; i++) {
@@ -163,7 +175,7 @@ private:
     }
 
     const Chain& chain;
-    const bool streams;
+    const Mode mode;
     const gb::Scratch scratch;
     i64 outer[MAX_RANK];                    // the place along the third and later axes
     View results[MAX_LINKS];                // in the current area
@@ -192,7 +204,7 @@ void Chain::run() const {
     const i64 across = divideUp(length, width);
     gb::parallelFor(divideUp(runs, height) * across, [&](i64 task) {
         const i64 run = task / across * height, first = task % across * width;
-        Worker(*this, streams).cover(run, lesser(height, runs - run), first, lesser(width, length - first));
+        Worker(*this, streams ? STREAMING : PLAIN).cover(run, lesser(height, runs - run), first, lesser(width, length - first));
         if (streams) finishStreaming();
     });
 }
@@ -206,7 +218,7 @@ struct ProductChain {
     void run() const {
         const auto finish = [](const void* context, i64 group, i64 row, i64 column, i64 rows, i64 columns) {
             const ProductChain& self = *static_cast<const ProductChain*>(context);
-            Worker(self.chain, false).cover(group * self.rows + row, rows, column, columns);
+            Worker(self.chain, AFTER_PRODUCT).cover(group * self.rows + row, rows, column, columns);
         };
         const gb::Epilogue epilogue{finish, this}, *const address = &epilogue;
         alignas(8) char call[8 * 2 * PRODUCT_WORDS];

@@ -6,10 +6,9 @@ constexpr i64 STREAMED_BYTES = 16 << 20;  // an output this large would only pus
 
 // Asks for the memory that follows a run at a distance, so that it works while a loop computes. The hardware runs too
 // little ahead for that, and ignores masked loads.
-FN void fetchPast(const void* run, i64 bytes) {
-    constexpr i64 AHEAD_BYTES = 2048;
+FN void fetchPast(const void* run, i64 bytes, i64 distance = 2048) {
     for (i64 line = 0; line < bytes; line += 64)
-        __builtin_prefetch(reinterpret_cast<void*>(reinterpret_cast<u64>(run) + AHEAD_BYTES + line));
+        __builtin_prefetch(reinterpret_cast<void*>(reinterpret_cast<u64>(run) + distance + line));
 }
 
 #ifdef __x86_64__
