@@ -14,6 +14,7 @@ SELECTION = [
     "tests/blas/test_reductions.py",
     "tests/arrays/test_array.py::test_every_half_value_and_tie_converts_as_in_numpy",
     "tests/arrays/test_random.py::test_the_stream_is_philox",
+    "tests/record/test_chains.py::test_no_kernels_bits_depend_on_where_a_tile_ends",
     "tests/layers/test_attention.py::test_the_fused_kernel_agrees_with_the_composite",
     "tests/layers/test_convolution.py::test_the_direct_form_agrees_with_the_composite",
     "tests/layers/test_convolution.py::test_the_cpus_max_pooling_agrees_with_the_kernels",

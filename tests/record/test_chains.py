@@ -9,6 +9,7 @@ import gpublas
 from gpublas import Blas, ElementwiseKernel, gpuarray, nn, random
 from gpublas._backends import sources, structs
 from gpublas._backends.base import MAX_LINKS, Chain, Role
+from gpublas._backends.cpu import _native
 from gpublas._ops.kernels import Map
 from tests.record.fusing import bitsOf, namesOf, optimisedOps
 from tests.support import eachFloat, eachLayout, laidOut, sample
@@ -183,6 +184,19 @@ def test_every_kind_of_product_hands_on_each_element_once(groups, m, n, k, dtype
     ops = optimisedOps(fn, *((sample(shape) / 4).astype(dtype) for shape in shapes))
     assert ops[-1].launch.name.endswith("PairAdd+Tanh+PairAdd")
     assert len(ops) == 1 or m * n == 1
+
+
+@pytest.mark.parametrize("threads", [1, 3, 7])
+def test_an_epilogue_gives_the_same_bits_however_the_product_is_cut(threads):
+    def fn(grad, W, z):
+        return (nn.activationGrad(grad @ W, z, z, "gelu"),)
+
+    before = _native.threadCount()
+    _native.setThreadCount(threads)
+    try:
+        assert len(optimisedOps(fn, sample((101, 300)), sample((300, 333)), sample((101, 333)))) == 1
+    finally:
+        _native.setThreadCount(before)
 
 
 def test_a_product_that_is_only_handed_on_takes_no_memory_of_its_own():

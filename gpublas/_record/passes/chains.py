@@ -91,7 +91,7 @@ def _belong(earlier: list[Op], later: list[Op]) -> bool:
 
 
 def _chained(ops: Sequence[Op], isNeeded: Callable[[Buffer], bool]) -> Op:
-    """A result is stored if its buffer `isNeeded` afterwards, and no later link replaces it."""
+    """The last result is stored, and any other whose buffer `isNeeded` afterwards, unless a later link replaces it."""
     sizes, product = _commonSizes(ops), ops[0].launch.descriptor
     numbered = dict(enumerate(ops, FROM_PRODUCT if type(product) is Gemm else 0))
     walks = {number: _walks(op, sizes) for number, op in numbered.items()}
@@ -104,7 +104,7 @@ def _chained(ops: Sequence[Op], isNeeded: Callable[[Buffer], bool]) -> Op:
             earlier = [k for k in reversed(walks) if k < number]
             sources = tuple(next((k for k in earlier if walks[k][0].sameAs(walk)), None) for walk in inputs)
             replaced = any(walks[k][0].sameAs(result) for k in walks if k > number)
-            stored = not replaced and isNeeded(op.operands[0].buffer)
+            stored = not replaced and (op is ops[-1] or isNeeded(op.operands[0].buffer))
             links.append(Link(loop.kernel, tuple(walk.strides for walk in walks[number]), sources, stored))
 
             handedOn = [not stored, *(source is not None for source in sources)]
