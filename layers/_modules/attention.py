@@ -10,6 +10,7 @@ from gpublas import GPUArray, gpuarray, nn
 from gpublas.hooks import Shape
 from layers._containers.composite import Composite
 from layers._core.checks import Data, ModuleError, checkReal, shapeOf
+from layers._core.inference import inferring
 from layers._modules.linear import Linear
 from layers._modules.owning import sealed
 from layers._modules.settings import Fixed, checkFlag
@@ -105,7 +106,7 @@ class Attention(Composite):
         if cache is not None:
             self._checkCache(cache, data)
         real = realTokens(self, data if isSelf else data[1], lengths)
-        memory = withoutPadding(data if isSelf else data[1], real)
+        memory = safeForGradients(data if isSelf else data[1], real)
         x = memory if isSelf else data[0]
 
         q = self._split(self.query(x), self.heads)
@@ -144,5 +145,10 @@ def realTokens(layer: Composite, x: GPUArray, lengths: GPUArray | None) -> GPUAr
 
 
 def withoutPadding(x: GPUArray, real: GPUArray | None) -> GPUArray:
-    """With zeros there. A NaN would otherwise reach the gradients of the weights."""
+    """With zeros there."""
     return x if real is None else gpublas.where(real, x, 0)
+
+
+def safeForGradients(x: GPUArray, real: GPUArray | None) -> GPUArray:
+    """A NaN in the padding reaches no other token's result, but it would reach the gradients of the weights."""
+    return x if inferring.get() else withoutPadding(x, real)

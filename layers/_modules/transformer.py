@@ -9,7 +9,7 @@ from gpublas import GPUArray, hooks, nn
 from gpublas.hooks import Shape
 from layers._containers.composite import Composite
 from layers._modules.activation import Activation
-from layers._modules.attention import Attention, realTokens, withoutPadding
+from layers._modules.attention import Attention, realTokens, safeForGradients, withoutPadding
 from layers._modules.dropout import Dropout
 from layers._modules.layernorm import LayerNorm, RMSNorm
 from layers._modules.linear import Linear
@@ -110,7 +110,7 @@ class TransformerBlock(Composite):
             return self.attentionDrop(self.attention(x, lengths=lengths, mask=mask, cache=cache))
 
         real = realTokens(self, x, lengths)
-        x = withoutPadding(x, real)
+        x = safeForGradients(x, real)
         if self.normFirst:
             x = x + attend(self.attentionNorm(x))
             x = x + self._mlp(self.mlpNorm(x))

@@ -8,7 +8,7 @@ from gpublas import gpuarray, hooks, memPool, nn, random
 from gpublas._backends.cpu import _native, isaSettings
 from gpublas._core.device import deviceOf
 from gpublas.gpuarray import to_gpu
-from layers import Attention, ModuleError, TransformerBlock
+from layers import Attention, ModuleError, TransformerBlock, inference
 from tests.layers import attending
 from tests.support import assertClose, assertSame, eachFloat, eachLayout, exact, laidOut, launches, sample
 
@@ -329,7 +329,11 @@ def test_a_layers_padding_reaches_no_result_and_no_gradient(device, kind):
 
     def run(junk):
         padded = to_gpu(np.where((np.arange(5) < lengths[:, None])[..., None], x, np.float32(junk)))
-        y = layer([to_gpu(x), padded] if kind == "memory" else padded, lengths=to_gpu(lengths))
+        data = [to_gpu(x), padded] if kind == "memory" else padded
+        with inference():
+            served = layer(data, lengths=to_gpu(lengths))
+        y = layer(data, lengths=to_gpu(lengths))
+        assertSame(served, y)
         grad = layer.backward(to_gpu(x))[1] if kind == "memory" else layer.backward(padded)
         return [array.get() for array in (y, grad, *(var.grad for var in layer.vars.values()))]
 

@@ -100,6 +100,7 @@ def test_later_calls_follow_changes_to_the_model(device, llama):
         lambda: setattr(net.trunk.blocks[1].mlpNorm, "epsilon", 1000),
         lambda: setattr(net, "head", Linear(16, VOCABULARY)),
         net.trunk.blocks.reverse,
+        lambda: net.trunk.blocks[1].down.W.fill(0.5),  # in place
         tune,
     ):
         change()
