@@ -16,12 +16,15 @@ class Sparing:
     a layer that it does not know. If it knows all, the step `isBare`, and computes no gradient just to show it.
     """
 
-    def __init__(self, module: Module, unreadBy: Callable[[Module], Collection[str]]) -> None:
-        self._unreadBy = unreadBy
+    def __init__(self, module: Module, unreadBy: Callable[[Module], Collection[str]], onlyGrads: bool) -> None:
+        """With `onlyGrads` it drops only what no other layer reads: each layer's `grad`, and only in a bare step."""
+        self._unreadBy, self._onlyGrads = unreadBy, onlyGrads
         self.isBare = all(map(unreadBy, module._walk()))
         self.isReached = not self.isBare  # by the backward pass, which stops at the first thing that learns
 
     def afterCall(self, layer: Module) -> None:
+        if self._onlyGrads:
+            return
         self.isReached = self.isReached or layer._surveyed().learns
         if self.isReached:
             self.spare(layer, "inData", "data", "forBackward")
@@ -31,7 +34,8 @@ class Sparing:
 
     def spare(self, layer: Module, *names: str) -> None:
         """Those of these results that the layer does not read keep their shapes, and lose their values."""
-        _hollow(layer, [name for name in self._unreadBy(layer) if name in names])
+        if self.isBare or not self._onlyGrads:
+            _hollow(layer, [name for name in self._unreadBy(layer) if name in names])
 
 
 sparing: ContextVar[Sparing | None] = ContextVar("sparing", default=None)

@@ -8,7 +8,7 @@ from gpublas import RecordError, hooks, record
 from gpublas.training import turnsToHost
 from layers._core.module import OF_CALLS
 from layers._training.sources import Job
-from layers._training.unread import dropGrads
+from layers._training.unread import sparingly
 
 _SMALL = 1 << 18  # bytes
 
@@ -22,9 +22,9 @@ class Replayed:
     def __init__(self, job: Job, function: Callable[..., object], recordable: bool, repeatable: bool = True) -> None:
         self._function = partial(job.run, function)
         self._plain = record(function)
-        self._optimized = record(
-            partial(_betweenKeptCalls, job, self._plain.reset, function) if job.keepResults else self._function, True
-        )
+        between = partial(_betweenKeptCalls, job, self._plain.reset, function)
+        self._unkept = between if job.keepResults and recordable else self._function
+        self._optimized = record(self._unkept, optimize=True)
         self._recordable, self._repeatable, self._isFirst = recordable, repeatable, True
         self._kept = self._isLarge = False
 
@@ -36,9 +36,9 @@ class Replayed:
         """
         if self._isFirst:
             self._isFirst = False
-            self._recordable &= not turnsToHost(self._function, *arguments)
+            self._recordable &= not turnsToHost(self._function if keeps else self._unkept, *arguments)
             return
-        if keeps is not self._kept:
+        if self._recordable and keeps is not self._kept:
             self._kept = keeps
             self.makeRoom()
         if self._recordable and not (keeps and self._isLarge):
@@ -68,7 +68,6 @@ def _betweenKeptCalls(job: Job, reset: Callable[[], None], function: Callable[..
     anywhere else will expire, so the next call that keeps its results must store it afresh, and not be a replay.
     """
     reset()
-    dropGrads(job.module)
-    function(*arguments)
+    sparingly(job.module, function, *arguments, onlyGrads=True)
     for owner in (job.cost, *job.module._walk()):
         hooks.preserve([value for name, value in vars(owner).items() if name not in OF_CALLS and name != "grad"])

@@ -15,6 +15,7 @@ from layers._training.errors import Errors
 from layers._training.sources import Job, Source
 from layers._training.step import Step
 from layers._training.team import Team
+from layers._training.unread import dropGrads
 from layers._training.validation import Validation
 
 _BATCHES_BETWEEN_WAITS = 32  # at least; the loss is read at the first good moment after them
@@ -47,7 +48,7 @@ class Session(ExitStack):
         _checkScaling(cost, optimizer)
         self.team = Team(optimizer)
         job = Job("Trainer", module, cost, self.team, batchsize, accumulate, keepResults)
-        self._job, self._optimizer = job, optimizer
+        self._job, self._optimizer, self._recorded = job, optimizer, recorded
         self.source = self.enter_context(sourceFor(job))
         call = f"trainFromHost({self.source.count} samples, " if self.source.count else "train("
         self.team.gather(None, f"{call}epochs={epochs}, batchsize={batchsize}, accumulate={accumulate})")
@@ -59,6 +60,8 @@ class Session(ExitStack):
         """Returns the mean error."""
         optimizer, step = self._optimizer, self._step.run
         updates = done = checked = samples = 0
+        if self._recorded:
+            dropGrads(self._job.module)  # they make way for the next batch, and a recording's copy of it
         with inMode(self._job.module, True):
             for load in self.source.loads():
                 if not done:  # only now has the source made its trials, and the layers their Variables

@@ -60,16 +60,16 @@ def _unreadBy(layer: Module) -> Collection[str]:
 
 def dropGrads(module: Module) -> None:
     """Frees the last pass's gradients of the layers' inputs, unless there is a layer that might read them."""
-    step = Sparing(module, _unreadBy)
-    for layer in module._walk() if step.isBare else ():
+    step = Sparing(module, _unreadBy, onlyGrads=True)
+    for layer in module._walk():
         step.spare(layer, "grad")
 
 
-def sparingly(module: Module, function: Callable[..., Result], /, *args: Any) -> Result:
+def sparingly(module: Module, function: Callable[..., Result], /, *args: Any, onlyGrads: bool = False) -> Result:
     """Calls a function that makes a step with the module, whose inner layers then hold only what that needs."""
     outside = sparing.get()
     try:
-        sparing.set(Sparing(module, _unreadBy))
+        sparing.set(Sparing(module, _unreadBy, onlyGrads))
         return function(*args)
     finally:
         sparing.set(outside)

@@ -276,3 +276,18 @@ def test_without_results_a_frozen_layer_passes_a_gradient_to_a_variable_before_i
         return net.shift
 
     assertSame(train(False), train(True))
+
+
+def test_the_peak_on_a_list_of_batches_is_that_of_a_loop_written_by_hand(device):
+    def byHand(net, cost, optimizer):
+        for _ in range(2):
+            net.backward(cost(net(gpuarray.to_gpu(BATCH)), gpuarray.to_gpu(BATCH), queryError=False), updGrad=False)
+            optimizer.update()
+
+    def peak(train):
+        net = Sequential([layer for _ in range(DEPTH) for layer in (Linear(16, 16), Activation("relu"))])
+        parts = net, MSE(), SGD(0.1).setupOn(net)
+        return round(peakOf(device, lambda: train(*parts)))
+
+    for count in (3, 5):
+        assert peak(lambda *parts, count=count: Trainer(*parts).train([(BATCH, BATCH)] * count, 3)) <= peak(byHand)
