@@ -17,7 +17,7 @@ import numpy as np
 
 import gpublas
 from bench import page
-from bench.case import Array, normal
+from bench.case import Array, Shape, normal
 from bench.cases.convnet import torchTwin
 from bench.check import WrongResult, compare
 from bench.libraries import F, torch
@@ -45,10 +45,12 @@ def _made(model: str, tiny: bool) -> tuple[Any, Batches]:
     if model == "lstm":
         lengths = [2, 3] if tiny else np.random.default_rng(0).permutation(range(35, 51)).tolist()
         return RNN(64, 128, 2, "lstm"), [(normal((T, 32, 64), 0), normal((32, 128), 1)) for T in lengths] * 2
-    depth, layer, shape = {
-        "mlp": (40, partial(Linear, 256, 256), (2 if tiny else 8192, 256)),
-        "convnet": (16, partial(Conv2D, 32, 32, 3, pad=1), (32, 32, *[2 if tiny else 64] * 2)),
-    }[model]
+    layer: Callable[[], Any]
+    shape: Shape
+    if model == "mlp":
+        depth, layer, shape = 40, partial(Linear, 256, 256), (2 if tiny else 8192, 256)
+    else:
+        depth, layer, shape = 16, partial(Conv2D, 32, 32, 3, pad=1), (32, 32, 2, 2) if tiny else (32, 32, 64, 64)
     net = Sequential([part for _ in range(1 if tiny else depth) for part in (layer(), Activation("relu"))])
     return net, [(normal(shape, 0).copy(), normal(shape, 1).copy())] * _BATCHES
 
