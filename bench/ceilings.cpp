@@ -58,7 +58,7 @@ static int64_t stream(int64_t passes, Words* data, int64_t bytes, Step step) {
 static const auto load = [](Words& seen, Words& element) { seen ^= element; };
 static const auto change = [](Words&, Words& element) { element += 1; };
 
-// Each makes `passes` passes, and returns the operations done or the bytes moved. A pass over memory moves `bytes`.
+// Each makes `passes` passes, and returns the operations done or the bytes moved. A pass over memory spans `bytes`.
 #define PROBE(name) extern "C" int64_t name(int64_t passes, [[maybe_unused]] Words* data, [[maybe_unused]] int64_t bytes)
 
 PROBE(float32) { return chains<Floats>(passes, 2 * WIDTH / 4, multiplyAdd); }
@@ -77,8 +77,8 @@ PROBE(bfloat16) {
 
 PROBE(readOne) { return stream<1>(passes, data, bytes, load); }
 PROBE(readFour) { return stream<4>(passes, data, bytes, load); }
-PROBE(updateOne) { return 2 * stream<1>(passes, data, bytes / 2, change); }
-PROBE(updateFour) { return 2 * stream<4>(passes, data, bytes / 2, change); }
+PROBE(updateOne) { return 2 * stream<1>(passes, data, bytes, change); }
+PROBE(updateFour) { return 2 * stream<4>(passes, data, bytes, change); }
 
 PROBE(fill) {
     for (int64_t pass = 0; pass < passes; ++pass) touch(std::memset(data, 1, bytes));

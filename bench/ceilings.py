@@ -33,14 +33,15 @@ class Ceilings:
         """In billions a second, for those kinds of work that the case counts."""
         found = {OPERATIONS: self._operations(case.dtype, duration)} if case.flops else {}
         if case.bytes:
-            found[BYTES] = self._bytes(min(int(case.bytes), self._mostBytes), case.readsOnly, duration)
+            span = int(case.bytes) // (2 if case.stateful else 1)  # an update reads and writes the same bytes
+            found[BYTES] = self._bytes(min(span, self._mostBytes), case.readsOnly, duration)
         return {unit: rate / 1e9 for unit, rate in found.items()}
 
     def _operations(self, dtype: str, duration: float) -> float:
         raise NotImplementedError
 
     def _bytes(self, count: int, readsOnly: bool, duration: float) -> float:
-        """The rate of passes that each move `count` bytes, and so find as much in the caches as the case can."""
+        """The rate of passes over `count` bytes, which find as much in the caches as the case can."""
         raise NotImplementedError
 
 
