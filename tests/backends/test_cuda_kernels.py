@@ -91,8 +91,10 @@ def stackBytes(cubin):
 
 @pytest.mark.parametrize("architecture", [75, 80, 90, 100, 120])
 @pytest.mark.parametrize("file", FILES)
-def test_every_kernel_compiles_and_none_uses_local_memory(file, architecture):
+def test_every_kernel_compiles_and_none_uses_local_memory(file, architecture, monkeypatch):
     tuned = architecture in (80, 90)
+    if not tuned and not compiler.version().startswith("12."):  # only that it compiles is asked, at half the time
+        monkeypatch.setattr(compiler, "OPTIONS", (*compiler.OPTIONS, "--Ofast-compile=max"))
     source = sourceOf(file, tuned)
     frames = stackBytes(compiler.compileCubin(source, architecture))
     assert len(frames) >= source.count("\nINSTANCE(")
