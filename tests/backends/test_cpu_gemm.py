@@ -35,6 +35,8 @@ SHAPES = {
     "one long row": (1, 270_000, 2),
     "one long column": (270_000, 1, 2),
     "dot": (1, 1, 300_001),
+    "long sums into a large C": (150, 170, 1601),
+    "several blocks of wide rows": (5, 4200, 300),
     "long sums": (21, 35, 5001),
 }
 

@@ -17,7 +17,7 @@ PROBE = Path(__file__).with_name("test_cpu_probe.cpp")
 @pytest.fixture(scope="module")
 def call():
     """Calls a function of the probe, with arrays and integers."""
-    wanted = {"threads.cpp", "memory.cpp", "pack.cpp", "tiles.cpp", "dots.cpp", "gemm.cpp"}
+    wanted = {"threads.cpp", "memory.cpp", "pack.cpp", "tiles.cpp", "dots.cpp", "stream.cpp", "gemm.cpp"}
     baseline = ("-DGB_ISA=baseline", "-DGB_VECTOR_BYTES=16")
     with chdir(PROBE.parents[2]):
         units = [unit for unit in toolchain.units(portable=False) if unit.source.name in wanted]

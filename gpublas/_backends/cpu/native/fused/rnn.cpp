@@ -33,16 +33,16 @@ public:
     }
 
     // c = a·weights + beta·c, for dense matrices of `rows` rows.
-    __attribute__((noinline)) void multiply(i64 direction, const S* a, i64 rows, S* c, T beta) const {
+    __attribute__((noinline)) void multiply(i64 direction, i64 step, const S* a, i64 rows, S* c, T beta) const {
         const T* packed = memory.as<T>() + direction * size;
         if constexpr (isReal<S>) {
-            gemm::multiplyPacked<T>({a, k, 1}, packed, {rows, n, k}, {c, n, 1, beta});
+            gemm::multiplyPacked<T>({a, k, 1}, packed, {rows, n, k}, {c, n, 1, beta}, step % 2);
         } else {
             const gb::Scratch scratch(rows * (k + n) * sizeof(T));
             T *wideA = scratch.as<T>(), *wideC = wideA + rows * k;
             convertAll(wideA, a, rows * k);
             if (beta != 0) convertAll(wideC, c, rows * n);
-            gemm::multiplyPacked<T>({wideA, k, 1}, packed, {rows, n, k}, {wideC, n, 1, beta});
+            gemm::multiplyPacked<T>({wideA, k, 1}, packed, {rows, n, k}, {wideC, n, 1, beta}, step % 2);
             convertAll(c, wideC, rows * n);
         }
     }
@@ -116,7 +116,7 @@ __attribute__((noinline)) void forward(const Cells& cells, const S* r, const S* 
     forEachShare(cells, [&](Share share) {
         for (i64 step = 0; step < cells.sequences.steps; step++) {
             withActive(cells.sequences, share, step, [&](const Place& at, i64 count) {
-                weights.multiply(at.direction, hidden + at.before * H, count, recurrent + at.current * width, 0);
+                weights.multiply(at.direction, step, hidden + at.before * H, count, recurrent + at.current * width, 0);
             });
             cells.run(share, step);
         }
@@ -131,7 +131,7 @@ __attribute__((noinline)) void backward(const Cells& cells, const S* r, const S*
         for (i64 step = cells.sequences.steps - 1; step >= 0; step--) {
             cells.run(share, step);
             withActive(cells.sequences, share, step, [&](const Place& at, i64 count) {
-                weights.multiply(at.direction, grads + at.stepwise * width, count, carried + at.current * H, 1);
+                weights.multiply(at.direction, step, grads + at.stepwise * width, count, carried + at.current * H, 1);
             });
         }
     });

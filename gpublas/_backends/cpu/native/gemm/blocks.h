@@ -62,7 +62,7 @@ template <class E, class S> struct CopyOfA {
 template <class S> void finishBlock(Matrix<Wide<S>> sums, i64 m, i64 n, Output<S> out);
 
 // How many products of each sum multiplyTiles adds up in registers. It decides the bits, so k is the whole.
-template <class E> i64 tileDepth(i64 k);
+template <class E> i64 tileDepth(i64 k, bool columnMajorA);
 
 // Vectors run along the rows of C. The general method. O is Sum<E>, or for pairs with k ≤ depth may be bf16.
 template <class E, class S, class O>

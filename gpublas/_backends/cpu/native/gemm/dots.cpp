@@ -6,6 +6,7 @@ namespace GB_ISA::gemm {
 namespace {
 
 constexpr int MAX_ROWS = 4;
+constexpr i64 AHEAD_BYTES = 4 << 10;
 constexpr i64 DEPTH_VECTORS = 256;  // bounds both the rounding error of a lane and the copy of B
 
 template <class T> constexpr int MAX_COLUMNS = PANEL_VECTORS < LANES<T> ? PANEL_VECTORS : LANES<T>;
@@ -30,9 +31,22 @@ FN void dotTile(Matrix<S> a, Matrix<Wide<S>> bt, i64 k, i64 columns, const Outpu
             UNROLL for (int j = 0; j < Columns; j++) to[j] = mulAdd(row, column[j], to[j]);
         }
     };
+    // The next rows are fetched meanwhile: short ones that follow one another in the order of the memory. The processor
+    // follows long rows by itself, but not far enough ahead for loads of half a vector.
+    constexpr i64 RUN = CHAINS * W * sizeof(S);
+    const i64 rowBytes = a.rowStride * sizeof(S);
+    const bool inOrder = a.rowStride == k && rowBytes <= AHEAD_BYTES;
+    const i64 apart = inOrder ? RUN : rowBytes, pace = inOrder ? Rows * RUN : RUN;
+    u64 ahead = reinterpret_cast<u64>(a.data) + Rows * rowBytes + (inOrder ? AHEAD_BYTES : 0);
     i64 p = 0;
-    for (; p + CHAINS * W <= k; p += CHAINS * W)
+    for (; p + CHAINS * W <= k; p += CHAINS * W, ahead += pace) {
+        if (inOrder || !isReal<S>) {
+            UNROLL for (int i = 0; i < Rows; i++)
+                UNROLL for (int line = 0; line < RUN; line += 64)
+                    __builtin_prefetch(reinterpret_cast<void*>(ahead + i * apart + line));
+        }
         UNROLL for (int chain = 0; chain < CHAINS; chain++) step(sums[chain], p + chain * W);
+    }
     for (; p < k; p += W) step(sums[0], p, lesser(W, k - p));
 
     if constexpr (Columns == 1) {

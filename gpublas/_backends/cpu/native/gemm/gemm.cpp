@@ -11,7 +11,7 @@ namespace {
 
 // Costs are estimates, in the time of one vector multiply-add.
 constexpr f64 READ_COST = 2, TRANSPOSE_COST = 6, SUM_LANES_COST = 12;  // each for one vector
-constexpr f64 FETCH_COST = 10;       // for a vector of packed weights, which are seldom in a near cache
+constexpr f64 FETCH_COST = 10;       // for a vector of a streamed B, which is seldom in a near cache
 constexpr f64 CALL_COST = 200;       // to set up one block
 constexpr f64 THREAD_COST = 16e3;    // the least that repays another thread
 constexpr f64 LONG_TASK_COST = 4e6;  // tasks this long are worth cutting up, in case a thread falls behind
@@ -19,6 +19,7 @@ constexpr f64 LONG_TASK_COST = 4e6;  // tasks this long are worth cutting up, in
 constexpr i64 STREAMED_ROWS = 48;  // the most for which fetching packed weights takes a large part of the time
 constexpr i64 BUFFERED_ROWS = 480, BUFFERED_ELEMENTS = 256 << 10;  // limits on a block whose sums go through scratch
 constexpr i64 PART_DEPTH = 1024, MAX_PARTS = 256, PARTED_ELEMENTS = 16 << 10;  // limits on cutting k among tasks
+constexpr i64 SHORT_PART_DEPTH = 384, STREAMED_PART_DEPTH = 128, STREAMED_PART_ELEMENTS = 64 << 10;
 
 // One way to compute a product. If `flipped`, it gives Cᵀ = Bᵀ·Aᵀ, and the other fields describe that product.
 template <class E, class S> struct Method {
@@ -42,7 +43,7 @@ template <class E, class S> struct Method {
             return m * n * (1.25 * along + SUM_LANES_COST) + along * (m * READ_COST + readB) + unflip;
         }
         const f64 readA = m * along * (a.columnStride == 1 ? READ_COST : 2 * READ_COST);
-        const f64 readB = across * k * (isPacked(b) ? FETCH_COST : READ_COST + (b.columnStride == 1 ? 0 : TRANSPOSE_COST));
+        const f64 readB = across * k * (b.rowStride == 1 && b.columnStride != 1 ? READ_COST + TRANSPOSE_COST : READ_COST);
         return m * (k * (across == 1 ? 1.25 : across) + across * READ_COST) + readA + readB + unflip;
     }
 
@@ -51,7 +52,7 @@ template <class E, class S> struct Method {
     FN bool streams() const {
         if (isPacked(b)) return shape.m <= STREAMED_ROWS && shape.n >= PANEL<T>;
         const bool wide = isReal<S> ? shape.n * sizeof(S) > 1024 : shape.n >= PANEL<T>;
-        return !isPair<E> && !dots && b.columnStride == 1 && shape.m < 2 * FULL_ROWS && wide;
+        return !dots && b.columnStride == 1 && shape.m < (isPair<E> ? STREAMED_ROWS / 2 : 2 * FULL_ROWS) && wide;
     }
 
     FN Method cheapest() const {
@@ -109,14 +110,12 @@ public:
         const Matrix<S> b = call.transB == PACKED ? packedWeights(call.b, k) : operand(call.b, call.ldb, call.transB, k, n);
         method = Method<E, S>{a, b, call.shape, call.strideA, call.strideB}.cheapest();
         streams = method.streams();
-        depth = tileDepth<E>(k);
+        depth = tileDepth<E>(k, method.a.columnStride != 1);
     }
 
     void run() const {
-        const i64 m = method.shape.m, n = method.shape.n, k = method.shape.k;
-        // A small C cannot keep many threads busy, and sums in parts are more accurate too.
-        if (k >= 2 * PART_DEPTH && batch * m * n <= PARTED_ELEMENTS)
-            return runInParts(roundUp(divideUp(k, lesser(k / PART_DEPTH, MAX_PARTS)), LANES<T>));
+        const i64 k = method.shape.k;
+        if (const i64 parts = partsOfK(); parts > 1) return runInParts(roundUp(divideUp(k, parts), LANES<T>));
 
         // A half type cannot hold unfinished sums, and only some kernels can round to one.
         const bool buffered = method.flipped || !(isReal<S> || streams || (isPair<E> && k <= depth));
@@ -134,6 +133,22 @@ private:
     static FN Matrix<S> operand(const S* data, i64 ld, bool transposed, i64 rows, i64 columns) {
         const Matrix<S> stored{data, (transposed ? columns : rows) == 1 ? 1 : ld, 1};
         return transposed ? stored.transposed() : stored;
+    }
+
+    // How many parts of k get sums of their own, which different threads can work out.
+    FN i64 partsOfK() const {
+        const auto [m, n, k] = method.shape;
+        const bool small = batch * m * n <= PARTED_ELEMENTS;
+        // A small C cannot keep many threads busy, and sums in parts are more accurate too.
+        if (small && k >= 2 * PART_DEPTH) return lesser(k / PART_DEPTH, MAX_PARTS);
+        // Where the operands lie row after row along k, a part is one run of memory, which no other thread reads.
+        i64 most = 1;
+        if (streams) {
+            if (small && !isPacked(method.b) && k * n >= STREAMED_PART_ELEMENTS) most = k / STREAMED_PART_DEPTH;
+        } else if (batch == 1 && method.a.columnStride != 1 && method.b.columnStride == 1 && m * n <= BUFFERED_ELEMENTS) {
+            most = lesser(k / SHORT_PART_DEPTH, k * (m + n) / (3 * m * n));  // their sums are at most a third of the operands
+        }
+        return most >= 8 ? 8 : most >= 4 ? 4 : most >= 2 ? 2 : 1;
     }
 
     FN Output<S> outputOf(i64 group) const {
@@ -179,19 +194,24 @@ private:
             const Output<T> sums{scratch.as<T>() + index * size, n};
             multiply(index / parts, i, j, p, {rows, columns, lesser(partDepth, k - p)}, sums.from(i, j));
         });
-        for (i64 group = 0; group < batch; group++) {
-            T* sums = scratch.as<T>() + group * parts * size;
+        const i64 band = lesser(m, roundUp(divideUp(PARTED_ELEMENTS / 2, n), LANES<T>)), bands = divideUp(m, band);
+        const auto addUp = [&](i64 task) {
+            const i64 group = task / bands, top = task % bands * band, rows = lesser(band, m - top);
+            T* sums = scratch.as<T>() + group * parts * size + top * n;
             for (i64 gap = 1; gap < parts; gap *= 2)
                 for (i64 part = 0; part + gap < parts; part += 2 * gap)
-                    for (i64 i = 0; i < m * n; i++) sums[part * size + i] += sums[(part + gap) * size + i];
-            deliver(group, 0, 0, sums, m, n);
-        }
+                    for (i64 i = 0; i < rows * n; i++) sums[part * size + i] += sums[(part + gap) * size + i];
+            deliver(group, top, 0, sums, rows, n);
+        };
+        if (bands > 1) return gb::parallelFor(batch * bands, addUp);
+        for (i64 group = 0; group < batch; group++) addUp(group);
     }
 
     // Calls body(product, i, j, rows, columns) for blocks that cover C in each of `products` equal pieces of the work.
     template <class Body> FN void forEachBlock(i64 products, bool buffered, Body body) const {
         const Shape shape = method.shape;
-        const f64 cost = batch * (method.cost() + CALL_COST);
+        const f64 fetching = streams ? FETCH_COST * shape.k * shape.n * sizeof(S) / GB_VECTOR_BYTES : 0;
+        const f64 cost = batch * (method.cost() + fetching + CALL_COST);
         const i64 threads = cost < 2 * THREAD_COST ? 1 : lesser(gb::threadCount(), i64(cost / THREAD_COST));
         if (threads == 1 && products == 1 && !buffered) return body(0, 0, 0, shape.m, shape.n);
 

@@ -60,6 +60,8 @@ template <class T> FN i64 packedSize(i64 k, i64 n) { return k * roundUp(n, LANES
 
 template <class S> void pack(Matrix<S> b, i64 k, i64 n, Wide<S>* packed);
 
-template <class T> void multiplyPacked(Matrix<T> a, const T* packed, Shape shape, const Output<T>& out);
+// A caller that repeats this should go `backwards` through the panels every other time, and so start with those that are
+// still in the cache.
+template <class T> void multiplyPacked(Matrix<T> a, const T* packed, Shape shape, const Output<T>& out, bool backwards = false);
 
 }  // namespace GB_ISA::gemm

@@ -7,43 +7,69 @@ namespace GB_ISA::gemm {
 namespace {
 
 constexpr i64 PIECE_BYTES = 32 << 10;  // of a packed panel: it stays in the level 1 cache for all tiles
-constexpr i64 ROWS_AT_ONCE = 16, COLUMNS_AT_ONCE = 2048;  // of a row-major B
+constexpr i64 ROWS_AT_ONCE = 4, COLUMNS_AT_ONCE = 4096;  // of a row-major B
+constexpr i64 LEAD_BYTES = 4 << 10;  // so few rows may be too short to fetch ahead by
+constexpr i64 STAGED_STEPS = 16;
 
-// What a tile prefetches: `lines` at `address` in each step, which then moves on by `pace` bytes.
-struct Ahead { u64 address; i64 pace, lines; };
+// What tiles prefetch: `lines` in each step. The address moves on by so many bytes for each step, tile and panel.
+struct Ahead { u64 address; i64 lines, perStep, perTile, perPanel; };
 
-// Puts the product of a tile into rows of `sums`, or adds it to them.
-template <class E, class B, int Rows>
-void streamTile(const Matrix<E>& a, const B* b, i64 ldb, i64 k, Ahead ahead, Sum<E>* sums, i64 stride, bool adds) {
-    constexpr i64 W = LANES<Sum<E>>;
-    Vector<Sum<E>> tile[Rows][PANEL_VECTORS];
-    multiplyTile(tile, a, b, ldb, k, [&](int j, auto) __attribute__((always_inline)) {
-        if (j > 0) return;
-        UNROLL for (int line = 0; 64 * line < PANEL_VECTORS * W * i64(sizeof(B)); line++)
-            if (line < ahead.lines) __builtin_prefetch(reinterpret_cast<void*>(ahead.address + 64 * line), 0, 2);
-        ahead.address += ahead.pace;
-    });
-    UNROLL for (int i = 0; i < Rows; i++, sums += stride)
-        UNROLL for (int j = 0; j < PANEL_VECTORS; j++) save(sums + j * W, adds ? load(sums + j * W) + tile[i][j] : tile[i][j]);
+// Neighbouring panels of B, `steps` deep. Their products go into rows of `sums`, or are added to them.
+template <class B, class T> struct Piece {
+    const B* b;
+    i64 ldb, steps, panels;
+    T* sums;
+    i64 stride;
+    bool adds;
+};
+
+template <class E, class B, int Rows> void streamTiles(Matrix<E> a, const Piece<B, Sum<E>>& given, i64 top, const Ahead& ahead) {
+    using T = Sum<E>;
+    const auto piece = given;
+    const i64 lines = ahead.lines, perStep = ahead.perStep;
+    for (i64 panel = 0; panel < piece.panels; panel++) {
+        u64 address = ahead.address + panel * ahead.perPanel;
+        Vector<T> tile[Rows][PANEL_VECTORS];
+        multiplyTile(tile, a, piece.b + panel * PANEL<T>, piece.ldb, piece.steps, [&](int j, auto) __attribute__((always_inline)) {
+            if (j > 0) return;
+            constexpr int LOCALITY = Rows <= 2 ? 3 : 2;  // more rows need the level 1 cache for their own data
+            UNROLL for (int line = 0; 64 * line < PANEL<T> * i64(sizeof(B)); line++)
+                if (line < lines) __builtin_prefetch(reinterpret_cast<void*>(address + 64 * line), 0, LOCALITY);
+            address += perStep;
+        });
+        T* row = piece.sums + top * piece.stride + panel * PANEL<T>;
+        UNROLL for (int i = 0; i < Rows; i++, row = opaque(row + piece.stride))
+            UNROLL for (int j = 0; j < PANEL_VECTORS; j++)
+                save(row + j * LANES<T>, piece.adds ? load(row + j * LANES<T>) + tile[i][j] : tile[i][j]);
+    }
 }
 
-template <class E, class B>
-constexpr decltype(&streamTile<E, B, 1>) TILES[FULL_ROWS] = {streamTile<E, B, 1>, streamTile<E, B, 2>, streamTile<E, B, 3>,
-                                                             streamTile<E, B, 4>, streamTile<E, B, 5>, streamTile<E, B, 6>};
-
-// All m rows by k words of one panel. The tiles share the work of fetching the piece at `next`, which has the same form.
-template <class E, class B>
-FN void streamPiece(Matrix<E> a, i64 m, const B* b, i64 ldb, i64 k, const void* next, Sum<E>* sums, i64 stride, bool adds) {
-    constexpr i64 ROW_BYTES = PANEL<Sum<E>> * sizeof(B);
-    const bool dense = ldb == PANEL<Sum<E>>;
-    const i64 share = dense && m > FULL_ROWS ? divideUp(ROW_BYTES, divideUp(m, FULL_ROWS)) : ROW_BYTES;
-    Ahead ahead{reinterpret_cast<u64>(next), dense ? share : ldb * i64(sizeof(B)), divideUp(share, 64)};
-    if (!dense && isReal<B>) ahead.lines = 0;  // the processor follows long rows by itself
-    for (i64 i = 0, rows; i < m; i += rows) {
+template <class E, class B> FN void streamPiece(Matrix<E> a, i64 m, const Piece<B, Sum<E>>& piece, Ahead ahead) {
+    static constexpr decltype(&streamTiles<E, B, 1>) KERNELS[FULL_ROWS] = {
+        streamTiles<E, B, 1>, streamTiles<E, B, 2>, streamTiles<E, B, 3>,
+        streamTiles<E, B, 4>, streamTiles<E, B, 5>, streamTiles<E, B, 6>};
+    for (i64 i = 0, rows; i < m; i += rows, ahead.address += ahead.perTile) {
         rows = nextRows(m - i, FULL_ROWS);
-        TILES<E, B>[rows - 1](a.from(i, 0), b, ldb, k, ahead, sums + i * stride, stride, adds);
-        if (dense) ahead.address += k * share;
+        KERNELS[rows - 1](a.from(i, 0), piece, i, ahead);
     }
+}
+
+// Copies a panel of a row-major B that the kernels cannot read in place, as it is to be paired or is not whole.
+template <class S, class B> FN void stage(Matrix<S> b, i64 rows, i64 columns, B* to) {
+    constexpr i64 WIDTH = PANEL<Wide<S>>;
+    if (columns < WIDTH) __builtin_memset(static_cast<void*>(to), 0, wordsIn<B>(rows) * WIDTH * sizeof(B));
+    if constexpr (isPair<B>) copyRows(b, rows, columns, to, WIDTH);
+    else for (i64 i = 0; i < rows; i++) __builtin_memcpy(to + i * WIDTH, b.at(i, 0), columns * sizeof(S));
+}
+
+// How m rows fetch a piece of `depth` rows. Memory is fastest in the order of its addresses, so a piece that is one run
+// is fetched in that order, whatever the order in which it is multiplied.
+template <class E, class S> FN Ahead planAhead(Matrix<S> b, i64 m, i64 depth, bool oneRun) {
+    constexpr i64 ROW_BYTES = PANEL<Sum<E>> * sizeof(S);
+    const i64 steps = wordsIn<E>(depth), tiles = divideUp(m, FULL_ROWS), stride = b.rowStride * sizeof(S);
+    if (!oneRun) return {0, divideUp(ROW_BYTES, 64), stride, divideUp(depth, tiles) * stride, ROW_BYTES};
+    const i64 share = divideUp(STEP<E> * ROW_BYTES, tiles);
+    return {0, divideUp(share, 64), share, steps * share, depth * ROW_BYTES};
 }
 
 }  // namespace
@@ -51,11 +77,17 @@ FN void streamPiece(Matrix<E> a, i64 m, const B* b, i64 ldb, i64 k, const void* 
 template <class E, class S, class O>
 void multiplyStream(Matrix<S> a, Matrix<S> b, Shape shape, const Output<O>& out, const Notice& then) {
     using T = Sum<E>;
-    using B = Choose<isPair<E>, Pair, S>;  // pairs are streamed only from a packed B
+    using B = Choose<isPair<E>, Pair, S>;
     const auto [m, n, k] = shape;
     const bool packed = isPacked(b);
-    const i64 depth = packed ? PIECE_BYTES / (PANEL<T> * sizeof(S)) : ROWS_AT_ONCE;
+    // The processor follows long rows of whole vectors by itself, and several at once.
+    const bool followed = !packed && isReal<S> && b.rowStride * i64(sizeof(S)) > LEAD_BYTES;
+    const i64 rowsAtOnce = isPair<E> ? 2 * STAGED_STEPS : followed ? 2 * ROWS_AT_ONCE : ROWS_AT_ONCE;
+    const i64 depth = packed ? PIECE_BYTES / (PANEL<T> * sizeof(S)) : rowsAtOnce;
     const i64 width = packed ? PANEL<T> : roundUp(evenPiece(n, COLUMNS_AT_ONCE), PANEL<T>);
+    const bool oneRun = packed || (b.rowStride == n && n <= width);
+    Ahead ahead = planAhead<E>(b, m, depth, oneRun);
+    if (followed && m <= 2) ahead.lines = 0;
 
     const bool copiesA = !readsInPlace<E>(a, k);
     const CopyOfA<E, S> copy(a, m, k);
@@ -65,20 +97,19 @@ void multiplyStream(Matrix<S> a, Matrix<S> b, Shape shape, const Output<O>& out,
 
     for (i64 left = 0, told = 0; left < n; left += width) {
         const i64 right = lesser(n, left + width);
+        const i64 inPlace = packed ? 1 : isPair<E> ? 0 : (right - left) / PANEL<T>;  // panels
         for (i64 p = 0; p < k; p += depth) {
-            const i64 steps = wordsIn<E>(lesser(depth, k - p));
-            for (i64 j = left; j < right; j += PANEL<T>) {
-                const S* piece = b.at(p, j);
-                const S* const next = p + depth < k ? b.at(p + depth, j) : j + width < n ? b.at(0, j + width) : piece;
-                i64 ldb = b.rowStride;
-                alignas(64) S padded[ROWS_AT_ONCE * PANEL<T>];
-                if (!packed && n - j < PANEL<T>) {
-                    __builtin_memset(padded, 0, sizeof padded);
-                    for (i64 i = 0; i < steps; i++) __builtin_memcpy(padded + i * PANEL<T>, b.at(p + i, j), (n - j) * sizeof(S));
-                    piece = padded, ldb = PANEL<T>;
+            const i64 rows = lesser(depth, k - p);
+            const S* const next = p + depth < k ? b.at(p + depth, left) : right < n ? b.at(0, right) : b.at(p, left);
+            ahead.address = reinterpret_cast<u64>(next) + (oneRun && !packed ? LEAD_BYTES : 0);
+            Piece<B, T> piece{reinterpret_cast<const B*>(b.at(p, left)), b.rowStride, wordsIn<E>(rows), inPlace, sums, width, p > 0};
+            for (i64 j = left; j < right; j += piece.panels * PANEL<T>, ahead.address += piece.panels * ahead.perPanel) {
+                alignas(64) B staged[STAGED_STEPS * PANEL<T>];
+                if (j > left || !inPlace) {
+                    stage(b.from(p, j), rows, lesser(PANEL<T>, n - j), staged);
+                    piece = {staged, PANEL<T>, piece.steps, 1, sums + (j - left), width, p > 0};
                 }
-                streamPiece(words.from(0, p / STEP<E>), m, reinterpret_cast<const B*>(piece), ldb, steps, next,
-                            sums + (j - left), width, p > 0);
+                streamPiece(words.from(0, p / STEP<E>), m, piece, ahead);
             }
         }
         finishBlock<O>({sums, width, 1}, m, right - left, out.from(0, left));

@@ -21,16 +21,12 @@ template <class P> FN P* opaque(P* pointer) {
     return pointer;
 }
 
-// Sets `sums` to the product of Rows × k words of A and k rows of B, which may need widening. `meanwhile(j, vector)` is
+#if !defined(__aarch64__) || GB_VECTOR_BYTES != 16
+// Adds to `sums` the product of Rows × k words of A and k rows of B, which may need widening. `meanwhile(j, vector)` is
 // called with each vector of each row of B in turn.
 template <class E, int Rows, int Vectors, class B, class Meanwhile>
-FN void multiplyTile(Vector<Sum<E>> (&sums)[Rows][Vectors], Matrix<E> a, const B* b, i64 ldb, i64 k, Meanwhile meanwhile) {
+FN void addToTile(Vector<Sum<E>> (&sums)[Rows][Vectors], Matrix<E> a, const B* b, i64 ldb, i64 k, Meanwhile meanwhile) {
     using T = Sum<E>;
-    UNROLL for (int i = 0; i < Rows; i++)
-        UNROLL for (int j = 0; j < Vectors; j++) sums[i][j] = Vector<T>{};
-#if defined(__aarch64__) && GB_VECTOR_BYTES == 16
-    addToTile(sums, a, b, ldb, k, meanwhile);
-#else
     do {
         Vector<T> row[Vectors];
         UNROLL for (int j = 0; j < Vectors; j++) meanwhile(j, row[j] = load(b + j * LANES<T>));
@@ -41,7 +37,19 @@ FN void multiplyTile(Vector<Sum<E>> (&sums)[Rows][Vectors], Matrix<E> a, const B
         a = a.from(0, 1);
         b += ldb;
     } while (--k);
+}
 #endif
+
+template <class V, int Rows, int Vectors> FN void clearTile(V (&sums)[Rows][Vectors]) {
+    UNROLL for (int i = 0; i < Rows; i++)
+        UNROLL for (int j = 0; j < Vectors; j++) sums[i][j] = V{};
+}
+
+// The same, from sums of zero.
+template <class E, int Rows, int Vectors, class B, class Meanwhile>
+FN void multiplyTile(Vector<Sum<E>> (&sums)[Rows][Vectors], Matrix<E> a, const B* b, i64 ldb, i64 k, Meanwhile meanwhile) {
+    clearTile(sums);
+    addToTile(sums, a, b, ldb, k, meanwhile);
 }
 
 }  // namespace GB_ISA::gemm

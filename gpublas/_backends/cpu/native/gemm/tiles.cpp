@@ -1,6 +1,7 @@
 // The general product. A tile of C stays in registers while elements of A, broadcast, multiply rows of a panel of B.
 // A block of B stays in the level 2 cache while a few rows of A at a time pass over its panels.
 #include "blocks.h"
+#include "fetching.h"
 #include "memory.h"
 #include "threads.h"
 
@@ -9,7 +10,8 @@ namespace {
 
 constexpr i64 NEAR_BYTES = 32 << 10;  // an operand that spans no more stays in the level 1 cache
 
-template <class E> constexpr i64 MAX_DEPTH = isPair<E> ? 768 : LANES<E> == 16 ? 512 : 256;  // in words
+template <class E> constexpr i64 MAX_DEPTH = isPair<E> ? 768 : LANES<Sum<E>> == 16 ? 512 : 256;  // in words
+template <class E> constexpr i64 COLUMN_MAJOR_DEPTH = isPair<E> ? 512 : 256;  // such an A takes a line for each step
 constexpr i64 COPIED_ROWS = 48;  // of A at a time: whole tiles and whole vectors
 constexpr i64 KEPT_BYTES = 4 << 20;  // of copies of A
 constexpr i64 FAR_BYTES = 1024;  // the longest stride at which reading A in place beats copying it
@@ -22,10 +24,14 @@ template <class E, class O> struct Strip {
     i64 ldb, panelStride;
     Output<O> out;
     E* copy = nullptr;  // where a copying kernel packs the panels as it reads them
+    Fetcher* fetcher = nullptr;
 };
 
-template <class E, class O, int Rows, int Vectors, bool Copies>
-void multiplyStrip(const Matrix<E>& a, const Strip<E, O>& strip, i64 top) {
+// What a kernel does beside multiplying.
+enum class Chore { none, copies, fetches };
+
+template <class E, class O, int Rows, int Vectors, Chore Also = Chore::none>
+__attribute__((noinline)) void multiplyStrip(const Matrix<E>& a, const Strip<E, O>& strip, i64 top) {
     using T = Sum<E>;
     constexpr i64 W = LANES<T>;
     const E* b = strip.b;
@@ -39,15 +45,24 @@ void multiplyStrip(const Matrix<E>& a, const Strip<E, O>& strip, i64 top) {
                 UNROLL for (int j = 0; j < Vectors * W; j += 64 / sizeof(O)) __builtin_prefetch(c + j, 1);
         }
         Vector<T> sums[Rows][Vectors];
-        const E* nextPanel = b + Vectors * W;
-        const i64 ldb = strip.ldb;
-        multiplyTile(sums, a.from(top, 0), b, ldb, strip.k, [&](int j, Vector<T> x) __attribute__((always_inline)) {
-            if constexpr (Copies) {
-                save(copy + j * W, x);
-                if (j * GB_VECTOR_BYTES % 64 == 0) __builtin_prefetch(nextPanel + j * W, 0, 2);
-                if (j + 1 == Vectors) copy += Vectors * W, nextPanel += ldb;
-            }
-        });
+        const i64 ldb = strip.ldb, k = strip.k;
+        if constexpr (Also == Chore::fetches) {
+            clearTile(sums);
+            i64 p = 0;
+            do {
+                strip.fetcher->fetchSome();
+                addToTile(sums, a.from(top, p), b + p * ldb, ldb, lesser(Fetcher::STEPS, k - p), [](auto...) {});
+            } while ((p += Fetcher::STEPS) < k);
+        } else {
+            const E* nextPanel = left + Vectors * W < strip.columns ? b + Vectors * W : b;
+            multiplyTile(sums, a.from(top, 0), b, ldb, k, [&](int j, Vector<T> x) __attribute__((always_inline)) {
+                if constexpr (Also == Chore::copies) {
+                    save(copy + j * W, x);
+                    if (j * GB_VECTOR_BYTES % 64 == 0) __builtin_prefetch(nextPanel + j * W, 0, 2);
+                    if (j + 1 == Vectors) copy += Vectors * W, nextPanel += ldb;
+                }
+            });
+        }
 
         const auto finishAll = [&](T beta, const O* bias, i64 lastLanes) __attribute__((always_inline)) {
             Output<O> row{corner, out.ldc, out.alpha, beta, bias};
@@ -70,7 +85,7 @@ template <class E, class O> struct Kernels {
     constexpr Kernels() { fill<PANEL_VECTORS, tileRows(PANEL_VECTORS)>(); }
 
     template <int Vectors, int Rows> constexpr void fill() {
-        of[Vectors][Rows] = multiplyStrip<E, O, Rows, Vectors, false>;
+        of[Vectors][Rows] = multiplyStrip<E, O, Rows, Vectors>;
         if constexpr (Rows > 1) fill<Vectors, Rows - 1>();
         else if constexpr (Vectors > 1) fill<Vectors - 1, tileRows(Vectors - 1)>();
     }
@@ -113,18 +128,20 @@ private:
             if (whole.copy) return packWhileMultiplying(a);
             if (rows == 1 && top == 0 && whole.panelStride == WIDTH) return multiplyLoneRow(a);
         }
+        if (whole.fetcher && rows == FULL_ROWS && !whole.fetcher->done())
+            return multiplyStrip<E, O, FULL_ROWS, PANEL_VECTORS, Chore::fetches>(a, whole, top);
         KERNELS<E, O>.of[PANEL_VECTORS][rows](a, whole, top);
     }
 
     FN void packWhileMultiplying(const Matrix<E>& a) {
-        multiplyStrip<E, O, FULL_ROWS, PANEL_VECTORS, true>(a, whole, 0);
-        whole = {whole.k, whole.columns, whole.copy, WIDTH, whole.k * WIDTH, whole.out};
+        multiplyStrip<E, O, FULL_ROWS, PANEL_VECTORS, Chore::copies>(a, whole, 0);
+        whole = {whole.k, whole.columns, whole.copy, WIDTH, whole.k * WIDTH, whole.out, nullptr, whole.fetcher};
     }
 
     FN void multiplyLoneRow(const Matrix<E>& a) const {
         constexpr i64 SPAN = LONE_ROW_VECTORS * W;
         const i64 split = whole.columns / SPAN * SPAN;
-        multiplyStrip<E, O, 1, LONE_ROW_VECTORS, false>(a, {whole.k, split, whole.b, whole.ldb, SPAN, whole.out}, 0);
+        multiplyStrip<E, O, 1, LONE_ROW_VECTORS>(a, {whole.k, split, whole.b, whole.ldb, SPAN, whole.out}, 0);
         const Strip<E, O> others{whole.k, whole.columns - split, whole.b + split, whole.ldb, WIDTH, whole.out.from(0, split)};
         if (others.columns) KERNELS<E, O>.of[PANEL_VECTORS][1](a, others, 0);
     }
@@ -156,7 +173,10 @@ template <class E, class O, class S> FN Panels<E, O> preparePanels(Matrix<S> b, 
 
 }  // namespace
 
-template <class E> i64 tileDepth(i64 k) { return evenPiece(wordsIn<E>(k), MAX_DEPTH<E>) * STEP<E>; }
+template <class E> i64 tileDepth(i64 k, bool columnMajorA) {
+    const i64 words = wordsIn<E>(k);
+    return evenPiece(words, columnMajorA && words > MAX_DEPTH<E> ? COLUMN_MAJOR_DEPTH<E> : MAX_DEPTH<E>) * STEP<E>;
+}
 
 template <class E, class S, class O>
 void multiplyTilesOf(Matrix<S> a, Matrix<S> b, Shape shape, i64 depth, const Output<O>& out, const Notice& then) {
@@ -183,11 +203,12 @@ void multiplyTilesOf(Matrix<S> a, Matrix<S> b, Shape shape, i64 depth, const Out
     const i64 mostPanels = fewRows ? 1 : greater(1, blockBytes / (depthBytes * PANEL<T>));
     const i64 width = evenPiece(divideUp(n, PANEL<T>), mostPanels) * PANEL<T>;
 
-    const i64 height = (!copiesA && !then) || fewRows ? m : lesser(m, COPIED_ROWS);
+    const i64 height = fewRows ? m : lesser(m, COPIED_ROWS);
     const CopyOfA<E, S> copy(a, height, depth);
     const i64 aSize = copiesA ? copy.size : 0;
     // Gathering A costs more than reading its copies again, so they serve every block of B if they are not too many.
     const bool keepsA = height == m || (n > width && m * depthBytes <= KEPT_BYTES);
+
 
     const gb::Scratch scratch((words * width + aSize * (keepsA ? divideUp(m, height) : 1)) * sizeof(E));
     E* const bCopy = scratch.as<E>();
@@ -199,7 +220,17 @@ void multiplyTilesOf(Matrix<S> a, Matrix<S> b, Shape shape, i64 depth, const Out
             for (i64 i = 0; i < m; i += height) {
                 block.m = lesser(height, m - i);
                 E* const aCopy = bCopy + words * width + (keepsA ? i / height * aSize : 0);
-                if (copiesA && (j == 0 || !keepsA)) copy.make(a.from(i, p), block.m, block.k, aCopy);
+                const bool readsA = !copiesA || j == 0 || !keepsA;
+                if (copiesA && readsA) copy.make(a.from(i, p), block.m, block.k, aCopy);
+
+                // The next rows of A are fetched meanwhile, or after the last of them the next block of B.
+                const i64 steps = block.m / FULL_ROWS * (block.n / PANEL<T>) * wordsIn<E>(block.k);
+                const i64 below = i + height, nextJ = j + width < n ? j + width : 0, nextP = nextJ ? p : p + depth;
+                Fetcher fetcher;
+                if (below < m && readsA) fetcher = {a.from(below, p), lesser(height, m - below), block.k, steps};
+                if (below >= m && nextP < k && !isPacked(b))
+                    fetcher = {b.from(nextP, nextJ), lesser(depth, k - nextP), lesser(width, n - nextJ), steps};
+                blockOfB.whole.fetcher = &fetcher;
                 blockOfB.multiply(copiesA ? copy.at(aCopy) : asWords<E>(a.from(i, p)), block.m, out.after(p).from(i, j));
                 const i64 right = j + block.n;
                 if (p + depth < k) continue;
@@ -210,10 +241,12 @@ void multiplyTilesOf(Matrix<S> a, Matrix<S> b, Shape shape, i64 depth, const Out
     }
 }
 
-template <class T> void multiplyPacked(Matrix<T> a, const T* packed, Shape shape, const Output<T>& out) {
+template <class T> void multiplyPacked(Matrix<T> a, const T* packed, Shape shape, const Output<T>& out, bool backwards) {
     const i64 depth = evenPiece(shape.k, MAX_DEPTH<T>);
     const i64 width = greater(1, NEAR_BYTES / (depth * PANEL<T> * sizeof(T))) * PANEL<T>;
-    for (i64 j = 0; j < shape.n; j += width) {
+    const i64 last = backwards ? (shape.n - 1) / width * width : 0;
+    for (i64 done = 0; done < shape.n; done += width) {
+        const i64 j = backwards ? last - done : done;
         for (i64 p = 0; p < shape.k; p += depth) {
             Panels<T, T> b(packed + j * shape.k, shape.k, p, lesser(depth, shape.k - p), lesser(width, shape.n - j));
             b.multiply(a.from(0, p), shape.m, out.after(p).from(0, j));
@@ -225,15 +258,15 @@ template <class T> void multiplyPacked(Matrix<T> a, const T* packed, Shape shape
     template void multiplyTilesOf<E>(Matrix<S>, Matrix<S>, Shape, i64, const Output<O>&, const Notice&);
 #define INSTANTIATE_WIDE(S, ...) INSTANTIATE(Wide<S>, S, Wide<S>)
 FLOATS(INSTANTIATE_WIDE, )
-template i64 tileDepth<f32>(i64);
-template i64 tileDepth<f64>(i64);
+template i64 tileDepth<f32>(i64, bool);
+template i64 tileDepth<f64>(i64, bool);
 #if GB_PAIRS
 INSTANTIATE(Pair, bf16, f32)
 INSTANTIATE(Pair, bf16, bf16)
-template i64 tileDepth<Pair>(i64);
+template i64 tileDepth<Pair>(i64, bool);
 #endif
 
-#define INSTANTIATE_PACKED(T, ...) template void multiplyPacked(Matrix<T>, const T*, Shape, const Output<T>&);
+#define INSTANTIATE_PACKED(T, ...) template void multiplyPacked(Matrix<T>, const T*, Shape, const Output<T>&, bool);
 REALS(INSTANTIATE_PACKED, )
 
 }  // namespace GB_ISA::gemm
