@@ -44,8 +44,8 @@ def test_a_large_sum_keeps_its_own_launch(onSim, shape):
     assert not any(type(op.launch.descriptor) is Bundle for op in ops)
 
 
-def test_the_mlp_step_is_at_most_18_calls(onSim):
-    """Eight are cuBLAS's. The two copies of its arguments come before them, and all are one graph."""
+def test_the_mlp_step_is_17_calls(onSim):
+    """Those of its graph, eight of them cuBLAS's. The copies of its two arguments come before that."""
 
     def train(optimize):
         gpublas.random.seed(0)
@@ -63,5 +63,5 @@ def test_the_mlp_step_is_at_most_18_calls(onSim):
         return len(step._recent[0][1].ops), cost.getError(), [layer.W.get().tobytes() for layer in linears]
 
     (plain, *expected), (optimised, *got) = train(False), train(True)
-    assert optimised <= 18 < plain
+    assert (optimised, plain) == (17, 23)
     assert got == expected

@@ -72,22 +72,20 @@ def _belong(earlier: list[Op], later: list[Op]) -> bool:
     if not (_isProduct(first) or _isMap(first)) or first.launch.device is not later[0].launch.device:
         return False
     factors = first.operands[1:] if _isProduct(first) else []  # a product reads these until its last block
-    used = (x for op in earlier for x in op.operands[: 1 if _isProduct(op) else None])
-    if not any(overlap(a, b) for a in used for op in later for b in op.operands):
-        return False
-
-    maps = ops[1:] if factors else ops
-    tooMany = len(maps) > MAX_LINKS or sum(len(_spaceOf(op).strides) for op in maps) > _MOST_OPERANDS
-    if (
-        tooMany
-        or 8 * sum(len(op.launch.fields) for op in ops) > MAX_CHAIN_HEAD_BYTES
-        or not (sizes := _commonSizes(ops))
-    ):
+    used = [operand for op in earlier for operand in op.operands if operand not in factors]
+    shares = any(overlap(a, b) for a in used for op in later for b in op.operands)
+    if not (shares and _withinLimits(ops) and (sizes := _commonSizes(ops))):
         return False
 
     walks = [(walk, walk.operand) for op in ops for walk in _walks(op, sizes) if walk.operand]
     outOfStep = (conflict(a, b) and not walk.sameAs(other) for (walk, a), (other, b) in combinations(walks, 2))
     return not any(outOfStep) and not any(conflict(a, factor) for _, a in walks for factor in factors)
+
+
+def _withinLimits(ops: Sequence[Op]) -> bool:
+    maps = [op for op in ops if not _isProduct(op)]
+    operands, headBytes = sum(len(_spaceOf(op).strides) for op in maps), sum(8 * len(op.launch.fields) for op in ops)
+    return len(maps) <= MAX_LINKS and operands <= _MOST_OPERANDS and headBytes <= MAX_CHAIN_HEAD_BYTES
 
 
 def _chained(ops: Sequence[Op], isNeeded: Callable[[Buffer], bool]) -> Op:
