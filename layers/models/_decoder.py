@@ -28,19 +28,28 @@ class Decoder:
         self._purpose = purpose
         self._cache = KVCache(batch, capacity, device=net.device)
         self._advance = partial(_advance, net.trunk, net.head, self._cache, sampling)
-        self.step = gpublas.record(partial(_step, parts, self._advance), optimize=True)
+        self._parts, self._versions = parts, list[object]()
+        self.step = gpublas.record(partial(_step, self._parts, self._advance), optimize=True)
 
     @classmethod
-    def take(cls, net: Any, parts: list[Any], batch: int, tokens: int, sampling: dict[str, Any]) -> "Decoder":
-        """An empty one, with room for `tokens` in each of `batch` texts. `parts` are the layers below the model."""
+    def take(cls, net: Any, batch: int, tokens: int, sampling: dict[str, Any]) -> "Decoder":
+        """An empty one, with room for `tokens` in each of `batch` texts."""
         capacity = min(tokens + -tokens % _ROUNDING, net.context)
-        # The cache is made for these layers as they are. The recording follows their other changes by itself.
-        purpose = [(id(layer), layer.calctype, layer.device) for layer in parts], batch, capacity, repr(sampling)
+        # The cache is made for these layers as they are. `followChanges` sees to the rest.
+        layers, variables = net._surveyed().below, net._surveyed().variables
+        parts, kinds = [*layers, *variables], [(layer.calctype, layer.device) for layer in layers]
+        purpose = list(map(id, parts)), kinds, batch, capacity, repr(sampling)
         if (kept := _idle.pop(net, None)) and kept._purpose == purpose:
             kept._cache.reset()
             return kept
         del kept  # its memory can serve the new one
         return cls(net, parts, batch, capacity, sampling, purpose)
+
+    def followChanges(self) -> None:
+        """Due before a step whenever other code has run. A replay would take 3% longer to make this check itself."""
+        if (versions := [part._versionToken for part in self._parts]) != self._versions:
+            self.step.reset()
+            self._versions = versions
 
     def release(self, net: Any) -> None:
         if self._cache.batch * self._cache.capacity <= _MOST_KEPT:
@@ -55,8 +64,8 @@ class Decoder:
 
 
 def _step(parts: list[Any], advance: Callable[[GPUArray], GPUArray], ids: GPUArray) -> GPUArray:
-    """Reading the prompts has made the layers forget their last calls, so a replay need not."""
-    with hooks.overlooking(parts, *LAST_CALL):
+    """The layers are always in eval mode here, and reading the prompts has made them forget their last calls."""
+    with hooks.overlooking(parts, "train", "recompute", "_versionToken", *LAST_CALL):
         return advance(ids)
 
 

@@ -1,7 +1,7 @@
 """The host's half of generating text: checking the prompts, and following each text to its end."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -35,7 +35,7 @@ class Generation:
                 f"{self._call}: a prompt of {longest} tokens and {count} new ones are more than the context, "
                 f"{net.context}; shorten the prompt or ask for fewer"
             )
-        self._decoder = Decoder.take(net, self._layers, len(prompts), longest + self._count, sampling)
+        self._decoder = Decoder.take(net, len(prompts), longest + self._count, sampling)
         with self._running():
             self._first = self._decoder.read(prompts)
 
@@ -54,7 +54,8 @@ class Generation:
 
     @contextmanager
     def _running(self) -> Iterator[None]:
-        """Eval mode and `inference()` for one step only, since the caller's code runs between the steps of a stream."""
+        """Eval mode and `inference()`, for a stretch in which none of the caller's code runs."""
+        self._decoder.followChanges()
         training = [layer for layer in self._layers if layer.train]
         try:
             for layer in training:
@@ -65,12 +66,12 @@ class Generation:
             for layer in training:
                 layer.train = True
 
-    def _steps(self) -> Iterator[list[int | None]]:
+    def _steps(self, aroundEach: Callable[[], AbstractContextManager[None]]) -> Iterator[list[int | None]]:
         ids, ended = self._first, [False] * len(self._first)
         try:
             for index in range(self._count):
                 if index:
-                    with self._running():
+                    with aroundEach():
                         ids = self._decoder.step(ids)
                 new = [None if done else token for token, done in zip(ids.get().tolist(), ended, strict=True)]
                 ended = [token is None or token in self._stops for token in new]
@@ -81,9 +82,10 @@ class Generation:
             self._decoder.release(self._net)
 
     def __iter__(self) -> Iterator[Any]:
-        return (new if self._isBatch else new[0] for new in self._steps())
+        return (new if self._isBatch else new[0] for new in self._steps(self._running))
 
     def texts(self) -> list[Any]:
-        steps = list(self._steps())
+        with self._running():
+            steps = list(self._steps(nullcontext))
         texts = [[new[row] for new in steps if new[row] is not None] for row in range(len(self._first))]
         return texts if self._isBatch else texts[0]

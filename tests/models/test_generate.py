@@ -109,6 +109,14 @@ def test_later_calls_follow_changes_to_the_model(device, llama):
         assert net.generate(PROMPTS, 6) == texts[-1]
 
 
+def test_a_stream_follows_a_change_between_its_steps(device, llama):
+    _, net = llama
+    before, stream = net.generate(PROMPTS[0], 8, stopAt=()), net.stream(PROMPTS[0], 8, stopAt=())
+    assert [next(stream) for _ in range(5)] == before[:5]
+    net.trunk.norm.scale = -net.trunk.norm.scale  # the cache stays right
+    assert before[5:] != list(stream) == copy.deepcopy(net).generate([*PROMPTS[0], *before[:5]], 3, stopAt=())
+
+
 def test_what_is_kept_between_calls_is_small_and_goes_with_the_model():
     def used():
         gc.collect()
