@@ -18,24 +18,27 @@ constexpr i64 FEWEST_PLACES = 48;
 
 // One axis of the result. For the input's gradient, which is `transposed`, the source is the output's gradient.
 struct Axis {
-    struct Position { i32 kind, source; };  // `source` is what the first of its taps meets
+    // `source` is what the first of its taps meets. From here, `run` positions have this kind and lie `advance` apart.
+    struct Position { i32 kind, source, run; };
 
     const Slide slide;
-    const i64 dilation, results, sources;
+    const i64 dilation, results, sources, advance;
     const bool transposed;
     const Buffer<Position> positions;
     u64 taps[2 * MOST_TAPS + 1];  // for each kind, a bit for each tap
     i64 kinds = 0;
 
     Axis(const Slide& s, i64 apart, bool back)
-        : slide(s), dilation(apart), results(back ? s.inputs : s.outputs), sources(back ? s.outputs : s.inputs), transposed(back),
-          positions(results) {
-        const i64 period = transposed ? s.stride : 1, advance = transposed ? 1 : s.stride;
+        : slide(s), dilation(apart), results(back ? s.inputs : s.outputs), sources(back ? s.outputs : s.inputs),
+          advance(back ? 1 : s.stride), transposed(back), positions(results) {
+        const i64 period = transposed ? s.stride : 1;
         for (i64 i = 0; i < results; i++) {
             Position& position = positions.data[i];
             if (i >= period && isInner(i - period) && isInner(i)) position = (&position)[-period], position.source += i32(advance);
             else position = locate(i);
         }
+        for (Position* p = positions.data + results - 1; p > positions.data; p--)
+            if (p[-1].kind == p->kind && p[-1].source + advance == p->source) p[-1].run += p->run;
     }
 
     // How far from the first tap of a kind another of them reads.
@@ -57,7 +60,7 @@ private:
         i32 kind = 0;
         while (kind < kinds && taps[kind] != met) kind++;
         if (kind == kinds) taps[kinds++] = met;
-        return {kind, met ? i32(reach(i, __builtin_ctzll(met)) / scale) : 0};
+        return {kind, met ? i32(reach(i, __builtin_ctzll(met)) / scale) : 0, 1};
     }
 };
 
@@ -152,28 +155,34 @@ private:
         tapsOf.data[kind] = count;
     }
 
-    // Calls visit(kind, where the place's first tap reads the first map, its number from `first`) for each place.
-    template <class Visit> FN void eachPlace(i64 first, i64 end, Visit visit) const {
+    // Calls visit(kind, where its first tap reads the first map, its number from `first`, length) for each run of places.
+    template <class Visit> FN void eachRun(i64 first, i64 end, Visit visit) const {
         for (i64 place = first; place < end;) {
             const i64 line = place / x.results, left = place - line * x.results, right = lesser(x.results, left + end - place);
             const Axis::Position row = y.positions.data[line % y.results];
             const i64 start = from.at(line / y.results, 0) + row.source * x.sources;
-            for (i64 column = left; column < right; column++, place++)
-                visit(row.kind * x.kinds + x.positions.data[column].kind, start + x.positions.data[column].source, place - first);
+            for (i64 column = left, length; column < right; column += length, place += length) {
+                const Axis::Position position = x.positions.data[column];
+                length = lesser<i64>(position.run, right - column);
+                visit(row.kind * x.kinds + position.kind, start + position.source, place - first, length);
+            }
         }
     }
 
     // Sorts the places by kind into `rows`, where kind k ends at ends[k]. Returns the number of their taps.
     i64 sortPlaces(i64 first, i64 end, i64 width, Row* rows, i64* ends) const {
         __builtin_memset(ends, 0, kinds * sizeof(i64));
-        if (kinds > 1) eachPlace(first, end, [&](i64 kind, i64, i64) { ends[kind]++; });
-        else ends[0] = end - first;
+        eachRun(first, end, [&](i64 kind, i64, i64, i64 length) { ends[kind] += length; });
         i64 taps = 0;
         for (i64 kind = 0, start = 0; kind < kinds; kind++) {
             const i64 count = ends[kind];
             ends[kind] = start, start += count, taps += count * tapsOf.data[kind];
         }
-        eachPlace(first, end, [&](i64 kind, i64 at, i64 number) { rows[ends[kind]++] = {at, number * width}; });
+        eachRun(first, end, [&, advance = x.advance](i64 kind, i64 at, i64 number, i64 length) {
+            Row* const run = rows + ends[kind];
+            ends[kind] += length;
+            for (i64 k = 0; k < length; k++) run[k] = {at + k * advance, (number + k) * width};
+        });
         return taps;
     }
 

@@ -101,13 +101,17 @@ struct TiledWeightsGrad {
     // A row for each input map and tap, at its distance from the first tap, which means nothing unless they `meet`.
     i64 listRows(const Task& task, const Run& down, const Run& across, bool meet, Row* rows) const {
         i64 count = 0;
-        for (i64 map = 0; map < task.inmaps; map++)
-            for (i64 i = down.first; i < down.end; i++)
-                for (i64 j = across.first; j < across.end; j++) {
-                    const i64 distance = (i - down.first) * shape.taps.dilationY * x().inputs + (j - across.first) * shape.taps.dilationX;
-                    rows[count++] = {inputs().at(0, map) + (meet ? distance : 0), ((map * y().size + i) * x().size + j) * task.width};
-                }
-        return count;
+        for (i64 i = down.first; i < down.end; i++)
+            for (i64 j = across.first; j < across.end; j++) {
+                const i64 distance = (i - down.first) * shape.taps.dilationY * x().inputs + (j - across.first) * shape.taps.dilationX;
+                rows[count++] = {meet ? distance : 0, (i * x().size + j) * task.width};
+            }
+        const Row apart{inputs().plane, shape.taps.count() * task.width};  // from one map to the next
+        for (i64 k = 0, maps = task.inmaps; k < count; k++) {
+            const Row first = rows[k];
+            for (i64 map = 1; map < maps; map++) rows[map * count + k] = {first.a + map * apart.a, first.sums + map * apart.sums};
+        }
+        return count * task.inmaps;
     }
 
     // A step for each of the places first … end − 1 where the taps meet the input, which counts from the first's sample.
