@@ -29,7 +29,7 @@ ARM_TESTS := tests/test_bench.py::test_case_matches_its_reference tests/blas/tes
 	tests/backends/test_cpu_gemm.py::testEachKindOfShapeIsRightAndTheSameOnAnyThreads
 
 .PHONY: demo test test-cuda12 check-cuda12 lint sanitize package-check models-check bench gpu-install gpu-kit gpu-check
-.PHONY: wheel arm-check build gpu-extras cpu-install clean
+.PHONY: docs wheel arm-check build gpu-extras cpu-install clean
 
 demo: $(VENV)/examples.stamp gpu-extras
 	$(PY) examples/digits.py
@@ -71,6 +71,11 @@ ifndef PEER
 	@$(MAKE) -s $(VENV)-models/models-check.stamp build VENV=$(VENV)-models
 endif
 	$(or $(PEER),$(VENV)-models/bin/python) -m pytest --noconftest -q -s tests/models/check.py $(ARGS)
+
+# The manual, and a reference from the docstrings, as a searchable site.
+docs: $(VENV)/docs.stamp build
+	$(PY) -m sphinx --quiet --fail-on-warning --conf-dir docs/site . build/docs
+	@echo "Open build/docs/index.html"
 
 lint: $(VENV)/dev.stamp
 	$(PY) -m ruff check .

@@ -17,6 +17,7 @@ from sklearn.model_selection import train_test_split
 from sklearn.neural_network import MLPClassifier
 from sklearn.preprocessing import StandardScaler
 
+from bench import page
 from bench.processes import environment
 from gpublas._backends.cpu.cores import usableCores
 from layers.estimators import NeuralClassifier
@@ -52,12 +53,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3, help="fits of each, with different seeds")
     parser.add_argument("--worker", nargs=3, help=argparse.SUPPRESS)
+    page.addOption(parser)
     arguments = parser.parse_args()
     if arguments.worker:
         task, library, seed = arguments.worker
         print(json.dumps(fit(task, library, int(seed))))
         return
-    print("| Data | Hidden layers, epochs | gpublas | MLPClassifier | Ratio |\n|---|---|---|---|---|")
+    rows = ["| Data | Hidden layers, epochs | gpublas | MLPClassifier | Ratio |", "|---|---|---|---|---|"]
     for task, (_, hidden, epochs) in TASKS.items():
         runs: dict[str, list[Any]] = {"gpublas": [], "sklearn": []}
         for seed in range(arguments.rounds):
@@ -66,7 +68,8 @@ def main() -> None:
                 results.append(json.loads(subprocess.check_output(command, env=environment("cpu", usableCores()))))
         medians = [list(map(statistics.median, zip(*results, strict=True))) for results in runs.values()]
         cells = " | ".join(f"{seconds:.2f} s, {accuracy:.1%}" for seconds, accuracy in medians)
-        print(f"| {task} | {hidden}, {epochs} | {cells} | {medians[1][0] / medians[0][0]:.1f}× |", flush=True)
+        rows.append(f"| {task} | {hidden}, {epochs} | {cells} | {medians[1][0] / medians[0][0]:.1f}× |")
+    page.show("estimators", "\n".join(rows), "cpu", usableCores(), arguments.publish)
 
 
 if __name__ == "__main__":

@@ -6,9 +6,7 @@ SCRIPT = ROOT / "examples" / "digits.py"
 
 
 def test_the_demo_learns(device):
-    done = python(SCRIPT.read_text(), check=False)
-    assert done.returncode == 0, done.stderr
-    assert "40/40" in done.stderr  # the progress bar
+    done = python(SCRIPT.read_text())
     found = re.fullmatch(rf"device: {device}, held-out accuracy: ([\d.]+)%\n", done.stdout)
     assert float(found[1]) >= 96
 

@@ -12,6 +12,7 @@ from tokenizers import Tokenizer
 
 from gpublas import gpuarray
 from layers import AdamW, CrossEntropy, addLoRA, inference, models
+from tests.manual import PAGES, runPage
 from tests.models.reference import CASES, errorOf, run
 
 TOLERANCE = 2e-4
@@ -157,3 +158,10 @@ def test_fine_tuning_a_language_model(name):
     target = np.where(np.arange(1, ids.shape[1] + 1) < lengths[:, None], np.roll(ids, -1, 1), -100)
     cost, learnRate = CrossEntropy(-100, axis=-1), 1e-3 if name == SMOLLM else 2e-5
     compareTraining(f"{name}, fine-tuned", net, peer, (ids, lengths), target, cost, learnRate)
+
+
+@pytest.mark.parametrize("name", ["tutorial.md", "recipes.md", "models.md"])
+def test_the_manual_runs_with_the_real_models_and_pytorch(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    namespace = runPage(next(page for page in PAGES if page.name == name), withTorch=True)
+    assert name != "tutorial.md" or namespace["logits"].argmax(1).tolist() == [0, 1]

@@ -1,0 +1,37 @@
+"""Sphinx's settings for `make docs`. The site is the README, the pages of docs/, and a reference from the docstrings."""
+
+import re
+
+project = html_title = "gpublas"
+root_doc = "docs/site/contents"
+include_patterns = ["README.md", "docs/**"]
+extensions = ["myst_parser", "sphinx.ext.autodoc"]
+html_theme = "furo"
+html_show_copyright = False
+html_additional_pages = {"index": "start.html"}
+templates_path = ["."]
+myst_heading_anchors = 3
+default_role = "literal"  # as in Markdown
+
+# A class shows what it inherits from a private base, but not again what these have.
+_DESCRIBED_ONCE = "Module, Composite, Cost, Optimizer, BaseEstimator, BaseException, str, int, tuple, dict, Enum"
+autodoc_default_options = {"members": True, "undoc-members": True, "inherited-members": _DESCRIBED_ONCE}
+autodoc_typehints = "none"
+toc_object_entries_show_parents = "hide"
+
+
+def _asPlainText(app, what, name, thing, options, lines):
+    """Docstrings are plain text, in which only backticks are markup, and an indented paragraph is shown as it is."""
+    paragraphs = []
+    for paragraph in "\n".join(lines).strip("\n").split("\n\n"):
+        if re.search(r"(?m)^ ", paragraph):
+            paragraphs.append(".. code-block:: text\n\n" + re.sub(r"(?m)^", "   ", paragraph))
+        else:
+            pieces = [re.sub(r"([*|_\\])", r"\\\1", piece) for piece in paragraph.split("`")]
+            pieces[1::2] = [f"\\ ``{code}``\\ " for code in paragraph.split("`")[1::2]]
+            paragraphs.append("".join(pieces))
+    lines[:] = [*"\n\n".join(paragraphs).split("\n"), ""]
+
+
+def setup(app):
+    app.connect("autodoc-process-docstring", _asPlainText)
