@@ -20,6 +20,8 @@ __all__ = ["GroupFormat", "mulMatrixGroups", "mulTensorBatch", "mulTensorOnVecGr
 
 
 class GroupFormat(StrEnum):
+    """The order of a tensor's axes: "gbp" has the groups first, and "bgp" has them second."""
+
     gbp = "gbp"
     bgp = "bgp"
 

@@ -45,10 +45,12 @@ class Predictor:
 
     @property
     def device(self) -> str:
+        """The name of the device that the snapshot lies on."""
         return self._snapshot.device
 
     @property
     def calctype(self) -> hooks.DType:
+        """The dtype that the snapshot computes in."""
         return self._snapshot.calctype
 
     def __call__(self, data: Data, **options: Any) -> Data:

@@ -115,6 +115,7 @@ class _Neural(BaseEstimator):  # type: ignore[misc]
                 progress=False,
                 validation=validation,
                 patience=validation and (self.patience or self.epochs),
+                keepResults=False,
             )
             errors = trainer.trainFromHost(X, target, self.epochs, sampleWeights=weights)
         if len(errors) == self.epochs and self.patience is not None:
@@ -167,6 +168,7 @@ class NeuralClassifier(ClassifierMixin, _Neural):  # type: ignore[misc]
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Trains a new network on samples X and their labels y."""
         X, y = self._checked(X, y, multi_output=True)
         y = y.toarray() if hasattr(y, "toarray") else y
         check_classification_targets(y)
@@ -189,6 +191,7 @@ class NeuralClassifier(ClassifierMixin, _Neural):  # type: ignore[misc]
         return np.asarray(np.exp(self.predict_log_proba(X)))
 
     def predict(self, X: Any) -> HostArray:
+        """The likeliest of `classes_` for each sample, or a 0/1 matrix of labels."""
         logits = self._outputs(X)
         if self._multilabelType is not None:
             return (logits > 0).astype(self._multilabelType)
@@ -207,6 +210,7 @@ class NeuralRegressor(RegressorMixin, _Neural):  # type: ignore[misc]
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Trains a new network on samples X and their targets y."""
         X, y = self._checked(X, y, multi_output=True, y_numeric=True)
         X, y, weights = _weighted(X, np.asarray(y, np.float64), sample_weight)
         mean = np.average(y, 0, weights)
@@ -218,6 +222,7 @@ class NeuralRegressor(RegressorMixin, _Neural):  # type: ignore[misc]
         return self
 
     def predict(self, X: Any) -> HostArray:
+        """The targets for each sample."""
         outputs = self._outputs(X)
         values = outputs.reshape(len(outputs), *self.targetScale_.shape) * self.targetScale_ + self.targetMean_
         return np.asarray(values, outputs.dtype)

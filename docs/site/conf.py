@@ -1,4 +1,4 @@
-"""Sphinx's settings for `make docs`. The site is the README, the pages of docs/, and a reference from the docstrings."""
+"""The settings of `make docs`. The site is the README, the pages of docs/, and a reference from the docstrings."""
 
 import re
 

@@ -35,22 +35,27 @@ class GPUArray(Operators):
 
     @property
     def shape(self) -> Shape:
+        """The size along each axis."""
         return self._layout.shape
 
     @property
     def dtype(self) -> DType:
+        """The NumPy dtype of the elements."""
         return self._layout.dtype
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return self._layout.ndim
 
     @property
     def size(self) -> int:
+        """The number of elements."""
         return self._layout.size
 
     @property
     def nbytes(self) -> int:
+        """The bytes that the elements take."""
         return self._layout.nbytes
 
     @property
@@ -69,10 +74,12 @@ class GPUArray(Operators):
 
     @property
     def device(self) -> str:
+        """The name of its device, such as "cpu" or "cuda:0"."""
         return self._layout.device.name
 
     @property
     def T(self) -> "GPUArray":
+        """A view with the axes reversed."""
         return viewOf(self, views.transposed(self._layout, None))
 
     @property
@@ -81,6 +88,7 @@ class GPUArray(Operators):
         return arrayOperations["swapaxes"](self, -2, -1)
 
     def squeeze(self, axis: Any = None) -> "GPUArray":
+        """A view without the given axes of length 1, by default all of them."""
         return arrayOperations["squeeze"](self, axis)
 
     def transpose(self, *axes: Any) -> "GPUArray":
@@ -151,6 +159,7 @@ class GPUArray(Operators):
         return self._read(call).item()
 
     def fill(self, value: Any) -> "GPUArray":
+        """Sets every element to `value`, and returns the array."""
         return arrayOperations["fill"](self, value)
 
     def copy(self) -> "GPUArray":

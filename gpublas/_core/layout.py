@@ -125,6 +125,7 @@ def mergeAxes(sizes: Sequence[int], strides: Sequence[Sequence[int]]) -> list[tu
 
 
 def toInteger(call: str, name: str, value: Any) -> int:
+    """`value` as an int, or a TypeError that names the call and the argument."""
     try:
         return operator.index(value)
     except TypeError:

@@ -103,6 +103,7 @@ class Operators:
         out: GPUArray | None = None,
         **others: Any,
     ) -> GPUArray:
+        """`gpublas.sum` of this array."""
         return arrayOperations["sum"](self, axis, keepdims=keepdims, dtype=dtype, out=out, **others)
 
     def mean(
@@ -114,31 +115,37 @@ class Operators:
         out: GPUArray | None = None,
         **others: Any,
     ) -> GPUArray:
+        """`gpublas.mean` of this array."""
         return arrayOperations["mean"](self, axis, keepdims=keepdims, dtype=dtype, out=out, **others)
 
     def max(
         self: Any, axis: Any = None, *, keepdims: bool = False, out: GPUArray | None = None, **others: Any
     ) -> GPUArray:
+        """`gpublas.max` of this array."""
         return arrayOperations["max"](self, axis, keepdims=keepdims, out=out, **others)
 
     def min(
         self: Any, axis: Any = None, *, keepdims: bool = False, out: GPUArray | None = None, **others: Any
     ) -> GPUArray:
+        """`gpublas.min` of this array."""
         return arrayOperations["min"](self, axis, keepdims=keepdims, out=out, **others)
 
     def argmax(
         self: Any, axis: Any = None, *, keepdims: bool = False, out: GPUArray | None = None, **others: Any
     ) -> GPUArray:
+        """`gpublas.argmax` of this array."""
         return arrayOperations["argmax"](self, axis, keepdims=keepdims, out=out, **others)
 
     def argmin(
         self: Any, axis: Any = None, *, keepdims: bool = False, out: GPUArray | None = None, **others: Any
     ) -> GPUArray:
+        """`gpublas.argmin` of this array."""
         return arrayOperations["argmin"](self, axis, keepdims=keepdims, out=out, **others)
 
     def norm(
         self: Any, axis: Any = None, *, keepdims: bool = False, out: GPUArray | None = None, **others: Any
     ) -> GPUArray:
+        """`gpublas.norm` of this array."""
         return arrayOperations["norm"](self, axis, keepdims=keepdims, out=out, **others)
 
     def prod(
@@ -150,6 +157,7 @@ class Operators:
         out: GPUArray | None = None,
         **others: Any,
     ) -> GPUArray:
+        """`gpublas.prod` of this array."""
         return arrayOperations["prod"](self, axis, keepdims=keepdims, dtype=dtype, out=out, **others)
 
     def var(
@@ -161,6 +169,7 @@ class Operators:
         out: GPUArray | None = None,
         **others: Any,
     ) -> GPUArray:
+        """`gpublas.var` of this array."""
         return arrayOperations["var"](self, axis, ddof=ddof, keepdims=keepdims, out=out, **others)
 
     def std(
@@ -172,21 +181,25 @@ class Operators:
         out: GPUArray | None = None,
         **others: Any,
     ) -> GPUArray:
+        """`gpublas.std` of this array."""
         return arrayOperations["std"](self, axis, ddof=ddof, keepdims=keepdims, out=out, **others)
 
     def any(
         self: Any, axis: Any = None, *, keepdims: bool = False, out: GPUArray | None = None, **others: Any
     ) -> GPUArray:
+        """`gpublas.any` of this array."""
         return arrayOperations["any"](self, axis, keepdims=keepdims, out=out, **others)
 
     def all(
         self: Any, axis: Any = None, *, keepdims: bool = False, out: GPUArray | None = None, **others: Any
     ) -> GPUArray:
+        """`gpublas.all` of this array."""
         return arrayOperations["all"](self, axis, keepdims=keepdims, out=out, **others)
 
     def cumsum(
         self: Any, axis: int | None = None, dtype: Any = None, out: GPUArray | None = None, **others: Any
     ) -> GPUArray:
+        """`gpublas.cumsum` of this array."""
         return arrayOperations["cumsum"](self, axis, dtype, out, **others)
 
 

@@ -14,6 +14,8 @@ _MESSAGE_BYTES = 16 << 20  # bounds the pinned memory and MPI's own scratch, and
 
 
 class ReduceOp(StrEnum):
+    """How a collective combines the values of the ranks."""
+
     sum = "sum"
     prod = "prod"
     max = "max"

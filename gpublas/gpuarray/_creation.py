@@ -38,18 +38,21 @@ def empty(
 def zeros(
     shape: Any, dtype: Any = float32, allocator: MemPool | None = memPool, *, device: str | None = None
 ) -> GPUArray:
+    """A new array of zeros."""
     return fill(allocate(newLayout("zeros", shape, dtype, allocator, device)), 0)
 
 
 def ones(
     shape: Any, dtype: Any = float32, allocator: MemPool | None = memPool, *, device: str | None = None
 ) -> GPUArray:
+    """A new array of ones."""
     return fill(allocate(newLayout("ones", shape, dtype, allocator, device)), 1)
 
 
 def full(
     shape: Any, fill_value: Any, dtype: Any = float32, allocator: MemPool | None = memPool, *, device: str | None = None
 ) -> GPUArray:
+    """A new array with `fill_value` in every element."""
     return fill(allocate(newLayout("full", shape, dtype, allocator, device)), fill_value, "full")
 
 
@@ -71,6 +74,7 @@ def empty_like(
 def zeros_like(
     a: GPUArray, dtype: Any = None, allocator: MemPool | None = memPool, *, device: str | None = None
 ) -> GPUArray:
+    """Zeros in the shape of `a`, and by default with its dtype and device."""
     return fill(_like("zeros_like", a, dtype, allocator, device), 0)
 
 
@@ -78,6 +82,7 @@ def zeros_like(
 def ones_like(
     a: GPUArray, dtype: Any = None, allocator: MemPool | None = memPool, *, device: str | None = None
 ) -> GPUArray:
+    """Ones in the shape of `a`, and by default with its dtype and device."""
     return fill(_like("ones_like", a, dtype, allocator, device), 1)
 
 
@@ -85,6 +90,7 @@ def ones_like(
 def full_like(
     a: GPUArray, fill_value: Any, dtype: Any = None, allocator: MemPool | None = memPool, *, device: str | None = None
 ) -> GPUArray:
+    """As `full`, with the shape of `a`, and by default its dtype and device."""
     return fill(_like("full_like", a, dtype, allocator, device), fill_value, "full_like")
 
 

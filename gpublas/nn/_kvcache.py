@@ -39,10 +39,12 @@ class KVCache:
 
     @property
     def batch(self) -> int:
+        """The number of samples."""
         return len(self._lengths)
 
     @property
     def capacity(self) -> int:
+        """The most tokens that it holds for each sample."""
         return self._capacity
 
     @property

@@ -202,5 +202,6 @@ class ModuleList(Container):
         self._add(modules)
 
     def append(self, module: Module) -> Self:
+        """Adds a layer at the end."""
         self._add([module])
         return self

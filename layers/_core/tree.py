@@ -82,6 +82,7 @@ class Tree:
 
     @property
     def device(self) -> str:
+        """The name of the device that the layer computes on."""
         return self._device.name
 
     @property
@@ -169,6 +170,7 @@ class Tree:
         return holder, rest
 
     def getVar(self, name: str) -> Variable:
+        """The Variable of that name in `vars`, such as "0.W"."""
         holder, last = self._holderOf(name)
         if last not in holder._vars:
             raise ModuleError(f"{self._label}: has no Variable {name!r}, only {list(self.vars)}")
@@ -229,6 +231,7 @@ class Tree:
                 Blas.toVectorAddVector(var.data, var._gradForUpdate(), learnRate * var.lrMult)
 
     def zeroGradParams(self) -> None:
+        """Sets the gradients of the Variables to 0."""
         for var in self._assumedVars():
             var._scaleGrad(0)
 
@@ -255,9 +258,11 @@ class Tree:
         return self
 
     def trainMode(self) -> Self:
+        """Puts this layer and all below it in train mode, and returns it."""
         return self._setMode(True)
 
     def evalMode(self) -> Self:
+        """Puts this layer and all below it in eval mode, where Dropout does nothing, and returns it."""
         return self._setMode(False)
 
     def _setMode(self, train: bool) -> Self:

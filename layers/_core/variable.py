@@ -13,6 +13,8 @@ from layers._core.checks import ModuleTypeError, checkReal
 
 
 class GradReq(StrEnum):
+    """The values of a Variable's `gradReq`."""
+
     write = "write"
     add = "add"
     null = "null"
@@ -87,6 +89,7 @@ class Variable:
 
     @property
     def data(self) -> GPUArray:
+        """The values. Assigning copies in."""
         return self._data
 
     @data.setter
@@ -111,6 +114,7 @@ class Variable:
 
     @property
     def gradReq(self) -> str:
+        """What a backward pass does with `grad`: "write", "add" or "null"."""
         return self._gradReq
 
     @gradReq.setter

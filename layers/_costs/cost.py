@@ -126,6 +126,7 @@ class Cost:
         return float(errors / (terms or 1) if onlyTallied else actual / self._samples)
 
     def resetAccumulator(self) -> None:
+        """Starts the sum of errors that `getMeanError` reports again from 0."""
         hooks.assume(self, "_versionToken")
         self.accumErr.fill(0)
         self._ownSums().fill(0)

@@ -20,6 +20,8 @@ _multiply = partial(BlasGroup.mulTensorBatch, formatA="gbp", formatB="gbp", form
 
 
 class GroupMode(StrEnum):
+    """Whether each group of a GroupLinear has its own input or weights, or all share one."""
+
     full = "full"  # one for each group
     one = "one"  # one that all groups share
 

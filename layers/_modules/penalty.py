@@ -16,6 +16,8 @@ from layers._tape.lossscale import lossScale
 
 
 class PenaltyMode(StrEnum):
+    """The norm that a Penalty acts on."""
+
     l1 = "l1"
     l2 = "l2"
 

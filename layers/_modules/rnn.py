@@ -22,6 +22,8 @@ _stackOf = lru_cache(nn.RecurrentStack)  # so that a pickle holds only the setti
 
 
 class RNNMode(StrEnum):
+    """The cell of an RNN."""
+
     relu = "relu"
     tanh = "tanh"
     lstm = "lstm"
@@ -29,11 +31,15 @@ class RNNMode(StrEnum):
 
 
 class RNNDirection(StrEnum):
+    """Whether an RNN reads a sequence forwards, or in both directions."""
+
     uni = "uni"
     bi = "bi"
 
 
 class RNNLayout(StrEnum):
+    """The order of an RNN's axes: time, batch and features, or the batch first."""
+
     TNC = "TNC"
     NTC = "NTC"
 
