@@ -2,6 +2,9 @@
 
 import re
 
+import layers
+from layers._settings import Setting
+
 project = html_title = "gpublas"
 root_doc = "docs/site/contents"
 include_patterns = ["README.md", "docs/**"]
@@ -13,9 +16,8 @@ templates_path = ["."]
 myst_heading_anchors = 3
 default_role = "literal"  # as in Markdown
 
-# A class shows what it inherits from a private base, but not again what these have.
-_DESCRIBED_ONCE = "Module, Composite, Cost, Optimizer, BaseEstimator, BaseException, str, int, tuple, dict, Enum"
-autodoc_default_options = {"members": True, "undoc-members": True, "inherited-members": _DESCRIBED_ONCE}
+_FOREIGN_BASES = "BaseEstimator, BaseException, str, int, tuple, dict, Enum"
+autodoc_default_options = {"members": True, "undoc-members": True, "inherited-members": _FOREIGN_BASES}
 autodoc_typehints = "none"
 toc_object_entries_show_parents = "hide"
 
@@ -33,5 +35,14 @@ def _asPlainText(app, what, name, thing, options, lines):
     lines[:] = [*"\n\n".join(paragraphs).split("\n"), ""]
 
 
+def _isSaidElsewhere(app, what, name, thing, skip, options):
+    """Every layer has Module's methods, and so on; and a layer's settings are its constructor's arguments."""
+    bases = layers.Module, layers.Cost, layers.Optimizer
+    kind = getattr(layers, app.env.current_document.autodoc_class, None) if what == "class" else None
+    isInherited = kind and any(kind is not base and issubclass(kind, base) and hasattr(base, name) for base in bases)
+    return True if isInherited or isinstance(thing, Setting) else None
+
+
 def setup(app):
+    app.connect("autodoc-skip-member", _isSaidElsewhere)
     app.connect("autodoc-process-docstring", _asPlainText)
