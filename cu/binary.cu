@@ -1,22 +1,22 @@
 // Elementwise functions whose last two operands may each be an array or a number.
 #include "pair.h"
 
-#define BITS(X, ...) X(u8, __VA_ARGS__) X(i64, __VA_ARGS__)
+#define BITS(X, ...) X(b8, __VA_ARGS__) X(u8, __VA_ARGS__) X(i32, __VA_ARGS__) X(i64, __VA_ARGS__)
 
 template <class T> struct PairAdd : Pair<T> {
     FN T operator()(T x, T y) const { return this->left(x) + this->right(y); }
 };
-KERNEL(Map, PairAdd, NUMBERS)
+KERNEL(Map, PairAdd, SIMPLE)
 
 template <class T> struct PairSubtract : Pair<T> {
     FN T operator()(T x, T y) const { return this->left(x) - this->right(y); }
 };
-KERNEL(Map, PairSubtract, NUMBERS)
+KERNEL(Map, PairSubtract, SIMPLE)
 
 template <class T> struct PairMultiply : Pair<T> {
     FN T operator()(T x, T y) const { return this->left(x) * this->right(y); }
 };
-KERNEL(Map, PairMultiply, NUMBERS)
+KERNEL(Map, PairMultiply, SIMPLE)
 
 template <class T> struct PairDivide : Pair<T> {
     static constexpr int cost = 2;
@@ -33,30 +33,33 @@ KERNEL(Map, PairPower, NUMBERS)
 template <class T> struct PairMaximum : Pair<T> {
     FN T operator()(T x, T y) const { return Greatest<T>{}.combine(this->left(x), this->right(y)); }
 };
-KERNEL(Map, PairMaximum, NUMBERS)
+KERNEL(Map, PairMaximum, SIMPLE)
 
 template <class T> struct PairMinimum : Pair<T> {
     FN T operator()(T x, T y) const { return Least<T>{}.combine(this->left(x), this->right(y)); }
 };
-KERNEL(Map, PairMinimum, NUMBERS)
+KERNEL(Map, PairMinimum, SIMPLE)
 
-// From the lowest, the option's bits are the results for less, equal, greater and unordered.
+// From the lowest, the option's bits are the results for less, equal, greater and unordered. Two tests tell those apart,
+// and the rest is logic on bytes, of which a vector holds the most.
 template <class T> struct PairCompare : Pair<T> {
     FN b8 operator()(T x, T y) const {
-        using Flag = Choose<sizeof(T) == 4, i32, i64>;  // as wide as T, so that vectors are narrowed only once
         const T a = this->left(x), b = this->right(y);
-        const Flag results = Flag(this->option);
-        const Flag holds = a < b ? results : a == b ? results >> 1 : a > b ? results >> 2 : results >> 3;
-        return {u8(holds & 1)};
+        const u8 atMost = a <= b, atLeast = a >= b;
+        return {choose(atMost, choose(atLeast, result(1), result(0)), choose(atLeast, result(2), result(3)))};
     }
+
+    FN u8 result(int bit) const { return this->option >> bit & 1; }
+    static FN u8 choose(u8 first, u8 a, u8 b) { return b ^ (first & (a ^ b)); }
 };
-KERNEL(Map, PairCompare, NUMBERS)
+KERNEL(Map, PairCompare, SIMPLE)
 
 // The option's bit 0 is the result where both bits are set, and bit 1 where just one is.
-template <class T> struct PairBitwise : Pair<T> {
-    FN T operator()(T x, T y) const {
-        const T a = this->left(x), b = this->right(y);
-        return (a & b & T(-(this->option & 1))) | ((a ^ b) & T(-(this->option >> 1)));
+template <class S> struct PairBitwise : Pair<Wide<S>> {
+    using T = Wide<S>;
+    FN S operator()(S x, S y) const {
+        const T a = this->left(widen(x)), b = this->right(widen(y));
+        return S{T((a & b & T(-(this->option & 1))) | ((a ^ b) & T(-(this->option >> 1))))};
     }
 };
 KERNEL(Map, PairBitwise, BITS)
@@ -66,7 +69,7 @@ template <class T> struct PairClip : Pair<T> {
         return Least<T>{}.combine(Greatest<T>{}.combine(x, this->left(low)), this->right(high));
     }
 };
-KERNEL(Map, PairClip, NUMBERS)
+KERNEL(Map, PairClip, SIMPLE)
 
 template <class T> struct PairWhere : Pair<T> {
     FN T operator()(b8 condition, T x, T y) const {
@@ -74,7 +77,7 @@ template <class T> struct PairWhere : Pair<T> {
         return condition.byte ? a : b;
     }
 };
-KERNEL(Map, PairWhere, NUMBERS)
+KERNEL(Map, PairWhere, SIMPLE)
 
 // The gradients of one operand, from `grad`, that of the result.
 template <class T> struct PairDivisorGrad : Pair<T> {

@@ -5,8 +5,18 @@
 
 template <class T> struct Gamma {
     i64 logarithm;  // of the magnitude
-    static constexpr int cost = 60;
+    static constexpr int cost = 30;
+
     FN T operator()(T x) const { return logarithm ? logGammaOf(x) : gammaOf(x); }
+    FN bool isUsual(T x) const { return (x > 0) & (x < T(1e30)); }
+
+    // Stirling's series at x + 8, less the eight factors between. In f64, it keeps T's digits near its zeros.
+    FN T usual(T x) const {
+        const f64 z = f64(x) + 8, u = x * (z - 1), factors = u * (u + 6) * (u + 10) * (u + 12), r = 1 / z;
+        const f64 series = r * hornerInPairs(r * r, 1 / 12., -1 / 360., 1 / 1260., -1 / 1680., 1 / 1188., -691 / 360360.);
+        const f64 value = (z - 0.5) * log(z) - z + 0.9189385332046728 + series - log(factors);
+        return logarithm ? ((x == 1) | (x == 2) ? T(0) : T(value)) : T(exp(value));
+    }
 };
 KERNEL(Map, Gamma, SINGLE)
 

@@ -3,32 +3,45 @@
 template <class T> struct Max : Greatest<T> {
     FN T operator()(i64, T x) const { return x; }
 };
-KERNEL(Reduce, Max, NUMBERS)
+KERNEL(Reduce, Max, SIGNED)
 
 template <class T> struct Min : Least<T> {
     FN T operator()(i64, T x) const { return x; }
 };
-KERNEL(Reduce, Min, NUMBERS)
+KERNEL(Reduce, Min, SIGNED)
 
 // The first index of the extreme value; as in NumPy, NaN is more extreme than any number.
 template <class T, bool LARGEST> struct ArgExtreme {
-    struct Acc { T value; i64 index; };
-    static constexpr int cost = 8;
+    using Acc = Indexed<T>;
+    struct Later { T value; i64 index; };
+    static constexpr int cost = 2;
 
-    FN Acc identity() const { return {LARGEST ? lowest<T>() : highest<T>(), highest<i64>()}; }
-    FN Acc operator()(i64 index, T x) const { return {x, index}; }
+    // If no value is beyond the identity's, then all are equal.
+    FN Acc identity() const { return {LARGEST ? lowest<T>() : highest<T>(), 0}; }
+    FN Later operator()(i64 index, T x) const { return {x, index}; }
     FN i64 finish(Acc best) const { return best.index; }
 
+    FN Acc combine(Acc a, Later b) const { return either(withstands(a.value, b.value), a, {b.value, b.index}); }
+
     FN Acc combine(Acc a, Acc b) const {
-        if (beats(a.value, b.value)) return a;
-        return beats(b.value, a.value) || b.index < a.index ? b : a;
+        return either(withstands(a.value, b.value) & (!withstands(b.value, a.value) | (a.index < b.index)), a, b);
     }
 
-    static FN bool beats(T a, T b) { return (LARGEST ? a > b : a < b) || (a != a && b == b); }
+    // The extreme alone is quicker to find, and its place matters only if it is a new one.
+    template <class Team> FN Acc withRun(Team team, Acc best, i64 index, i64 n, const T* run) const {
+        using Place = Choose<sizeof(T) == 4, i32, i64>;
+        const T peak = team.reduce(n, Choose<LARGEST, Greatest<T>, Least<T>>{}, [](i64, T x) { return x; }, run);
+        if (withstands(best.value, peak)) return best;
+        const auto placeOf = [=](i64 j, T x) { return withstands(x, peak) ? Place(j) : highest<Place>(); };
+        return {peak, index + team.reduce(n, Least<Place>{}, placeOf, run)};
+    }
+
+    static FN bool withstands(T a, T b) { return (LARGEST ? a >= b : a <= b) | (a != a); }
+    static FN Acc either(bool first, Acc a, Acc b) { return {first ? a.value : b.value, first ? a.index : b.index}; }
 };
 
 template <class T> using ArgMax = ArgExtreme<T, true>;
-KERNEL(Reduce, ArgMax, NUMBERS)
+KERNEL(Reduce, ArgMax, SIGNED)
 
 template <class T> using ArgMin = ArgExtreme<T, false>;
-KERNEL(Reduce, ArgMin, NUMBERS)
+KERNEL(Reduce, ArgMin, SIGNED)

@@ -48,17 +48,19 @@ template <class T> struct PairDivMod : Pair<T> {
         return this->option ? withSignOf(borrows ? rest + b : rest, b) : quotient;
     }
 };
-KERNEL(Map, PairDivMod, NUMBERS)
+KERNEL(Map, PairDivMod, SIGNED)
 
 // To the left, or with the option set, to the right. A negative count shifts every bit out.
 template <class T> struct PairShift : Pair<T> {
     FN T operator()(T x, T y) const {
-        const u64 a = this->left(x), count = this->right(y), sign = T(a) < 0 ? ~0ULL : 0, few = count & 63;
-        const u64 leftward = count < 64 ? a << few : 0, rightward = (count < 64 ? (a ^ sign) >> few : 0) ^ sign;
+        using U = Choose<sizeof(T) == 8, u64, u32>;
+        constexpr U BITS = 8 * sizeof(T);
+        const U a = this->left(x), count = this->right(y), sign = T(a) < 0 ? ~U(0) : 0, few = count % BITS;
+        const U leftward = count < BITS ? a << few : 0, rightward = (count < BITS ? (a ^ sign) >> few : 0) ^ sign;
         return T(this->option ? rightward : leftward);
     }
 };
-KERNEL(Map, PairShift, INTEGER)
+KERNEL(Map, PairShift, INTEGERS)
 
 template <class T> struct PairCopySign : Pair<T> {
     FN T operator()(T x, T y) const { return withSignOf(this->left(x), this->right(y)); }

@@ -61,7 +61,7 @@ KERNEL(Rows, SoftMaxGrad, FLOATS)
 // It leaves out the peak's own term, and so gives the `rest` of the next two.
 template <class T> struct SumOfExp : RestOfSum<T> {
     static constexpr int cost = 4;
-    FN Values<T, 2> operator()(i64, T x, T peak) const { return this->of(x - peak, exp(x - peak)); }
+    FN Values<T, 2> operator()(i64, T x, T peak) const { return this->of(x - peak, expOfNegative(x - peak)); }
 };
 KERNEL(Reduce, SumOfExp, REALS)
 

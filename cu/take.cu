@@ -1,15 +1,5 @@
-// Picking by index along the middle axis of a source seen as (outer, length, inner), into a dense (outer, count, inner).
+// Picking by index along one axis.
 #include "places.h"
-
-#define BYTES(X, ...) X(u8, __VA_ARGS__)
-
-template <class S> struct Picking {
-    S* out;
-    const S* source;
-    const void* indices;
-    Fault* fault;
-    i64 site, wide, count, length, inner, outerStride, stride, innerStride;
-};
 
 template <class S> struct TakeElements : Picking<S> {
     static constexpr int cost = 4;

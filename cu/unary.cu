@@ -4,7 +4,7 @@
 template <class T> struct Negative {
     FN T operator()(T x) const { return -x; }
 };
-KERNEL(Map, Negative, NUMBERS)
+KERNEL(Map, Negative, SIMPLE)
 
 template <class T> struct Absolute {
     FN T operator()(T x) const {
@@ -12,12 +12,12 @@ template <class T> struct Absolute {
         else return x < 0 ? -x : x;
     }
 };
-KERNEL(Map, Absolute, NUMBERS)
+KERNEL(Map, Absolute, SIGNED)
 
 template <class T> struct Signum {
     FN T operator()(T x) const { return signOf(x); }
 };
-KERNEL(Map, Signum, NUMBERS)
+KERNEL(Map, Signum, SIGNED)
 
 template <class T> struct Exp {
     static constexpr int cost = 4;

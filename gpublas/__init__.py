@@ -13,8 +13,8 @@ from gpublas._core.mempool import memPool
 from gpublas._core.operators import arrayOperations as _arrayOperations
 from gpublas._errors import DeviceError, RecordError
 from gpublas._kernels import ElementwiseKernel, RawKernel, ReductionKernel
-from gpublas._ops.contraction import matmul
-from gpublas._ops.einsum import einsum, tensordot, vecdot
+from gpublas._ops.contraction import matmul, vecdot
+from gpublas._ops.einsum import einsum, tensordot
 from gpublas._ops.elementwise import (
     abs,
     add,

@@ -1,7 +1,7 @@
 """The rarer array maths, indexing by arrays, scans, searches and einsum, beside NumPy's."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -146,12 +146,38 @@ def draws(n: int) -> Iterator[Case]:
     )
 
 
+def shortRows(rows: int, columns: int) -> Iterator[Case]:
+    shape = rows, columns
+    yield beside(
+        f"x[ids] {label(shape)}", lambda: [normal(shape, 0), classLabels((rows,), rows)], lambda _, x, ids: x[ids]
+    )
+    yield named("vecdot", label(shape), normals(shape, shape))
+
+
+def contractions(shape: Shape) -> Iterator[Case]:
+    """NumPy's own loops serve these better than its `optimize` does."""
+
+    def case(subscripts: str) -> Case:
+        inputs = normals(*[shape] * (subscripts.count(",") + 1))
+        return beside(f"einsum {subscripts} {label(shape)}", inputs, lambda xp, *arrays: xp.einsum(subscripts, *arrays))
+
+    return map(case, ("ij,ij->i", "ij->j"))
+
+
+def lengthsOf(scale: Scale) -> Sequence[int]:
+    """What the level 2 cache holds, and what it does not."""
+    return scale.pick(196, [1 << 16, scale.large // 4])
+
+
 def cases(scale: Scale) -> Iterator[Case]:
-    (n,), (square,) = scale.pick(200, [1 << 16]), scale.pick((12, 8), [(256, 256)])
-    for group in (elementwise, searches, draws):
-        yield from group(n)
-    yield from selections((n,))
-    yield from selections(square)
-    yield from matrices(square)
+    for n in lengthsOf(scale):
+        square = (math.isqrt(n),) * 2
+        for group in (elementwise, searches, draws):
+            yield from group(n)
+        for shape in ((n,), square):
+            yield from selections(shape)
+        yield from matrices(square)
+        yield from contractions(square)
+        yield from shortRows(n // 4, 4)
     for shape in scale.pick((2, 3, 4, 5), [(8, 4, 64, 32)]):
         yield beside(f"einsum {label(shape)}", normals(shape, shape), _scores)

@@ -6,7 +6,9 @@
 //           Where that does not vectorise, the CPU takes `usual(x...)` instead for the elements that `isUsual(x...)`.
 //   Reduce  Acc operator()(i64 index, A... x) gives a term; the functor's identity() and combine(a, b) fold the terms,
 //           and finish(total) gives the result. combine must not depend on the order of its arguments, beyond
-//           rounding. A result that is `Values` is stored as it is, from the output's element on.
+//           rounding. But a term may have a type of its own, whose combine can count on a total of earlier terms.
+//           The CPU takes `withRun(team, total, index, n, x...)`, if there is one, for a long run of contiguous terms.
+//           A result that is `Values` is stored as it is, from the output's element on.
 //   Rows    operator()(Team team, i64 row, i64 columns): a team of threads or vector lanes works on each row, with
 //             team.each(n, f, pointers...)            calls f(j, pointers[j]...) for j < n
 //             team.reduce(n, monoid, f, pointers...)  folds what f returns, and gives every member the total
@@ -38,6 +40,8 @@ template <class T, int V> struct Values { using Element = T; T at[V]; };
 template <class T> constexpr bool isValues = false;
 template <class T, int V> constexpr bool isValues<Values<T, V>> = true;
 
+template <class T> struct Indexed { T value; i64 index; };
+
 template <class F> struct MapHead {
     void* operands[MapSignature<F>::count];
     alignas(8) F functor;
@@ -65,7 +69,7 @@ template <class T> FN T infinity() { return T(bitCast<f32>(0x7f800000u)); }
 
 template <class T> FN T highest() {
     if constexpr (isReal<T>) return infinity<T>();
-    else return 0x7fffffffffffffffLL;
+    else return T(~0ULL >> (65 - 8 * sizeof(T)));
 }
 
 template <class T> FN T lowest() { return -highest<T>() - T(!isReal<T>); }

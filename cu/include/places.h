@@ -28,3 +28,12 @@ template <class S> struct Scattering {
     RunPlaces places;
     i64 rowStep, columnStep;
 };
+
+// Picking along the middle axis of a source seen as (outer, length, inner), into a dense (outer, count, inner).
+template <class S> struct Picking {
+    S* out;
+    const S* source;
+    const void* indices;
+    Fault* fault;
+    i64 site, wide, count, length, inner, outerStride, stride, innerStride;
+};

@@ -5,7 +5,7 @@
 template <class T> struct Partition {
     T peak, inverseSum, logSum;
 
-    FN T probability(T logit) const { return exp(logit - peak) * inverseSum; }
+    FN T probability(T logit) const { return expOfNegative(logit - peak) * inverseSum; }
     FN T logProbability(T logit) const { return logit - peak - logSum; }
 };
 
@@ -17,7 +17,7 @@ template <class T> struct Totals {
     FN Partition<T> partition() const { return {peak, 1 / (1 + rest), log1p(rest)}; }
 
     // 1 − probability. Any but the peak's probability is at most ½, so only that one would cancel.
-    FN T complement(T logit) const { return (logit == peak ? rest : (1 + rest) - exp(logit - peak)) / (1 + rest); }
+    FN T complement(T logit) const { return (logit == peak ? rest : (1 + rest) - expOfNegative(logit - peak)) / (1 + rest); }
 };
 
 // Adds up `rest` from each term exp(gap), as the number of terms at the peak and the sum of all others.
@@ -44,7 +44,7 @@ template <class T, class Row> FN T peakOf(Team team, const Row& logits, i64 n) {
 // Logits that are all −∞ have a finite rest, so that they may be one part of a row.
 template <class T, class Rest = RestOfSum<T>, class Row> FN Totals<T> totalsOf(Team team, const Row& logits, i64 n) {
     const T peak = peakOf<T>(team, logits, n);
-    const auto sum = team.reduce(n, Rest{}, [=](i64, T x) { return Rest::of(x - peak, exp(x - peak)); }, logits);
+    const auto sum = team.reduce(n, Rest{}, [=](i64, T x) { return Rest::of(x - peak, expOfNegative(x - peak)); }, logits);
     return {peak, peak == lowest<T>() ? T(0) : Rest::finish(sum)};
 }
 
@@ -87,7 +87,7 @@ FN Totals<T> storeProbabilities(Team team, const Row& logits, const Piece& piece
     if constexpr (same<S, T>) {
         if (spans.count == 1) {
             const T peak = peakOf<T>(team, logits, piece.n);
-            const auto keep = [=](i64, T x, T& y) { return Rest::of(x - peak, y = exp(x - peak)); };
+            const auto keep = [=](i64, T x, T& y) { return Rest::of(x - peak, y = expOfNegative(x - peak)); };
             const Totals<T> totals{peak, Rest::finish(team.reduce(piece.n, Rest{}, keep, logits, out))};
             team.each(piece.n, [=, z = totals.partition()](i64, T& y) { y = f(y * z.inverseSum); }, out);
             return totals;

@@ -34,11 +34,16 @@ struct philox { u64 key, call; };
 enum TypeCode : i64 { F32, F64, F16, BF16, I32, I64, U8, B8, I8, I16, U16, IOTA, PHILOX };
 
 // The type lists of KERNEL(skeleton, functor, list). i8, i16 and u16 are in none: the loops convert them, and kernels
-// that only move elements take one of WIDTHS in their place.
+// that only move elements take one of WIDTHS in their place. Only cheap kernels have i32 or u8, as for the others
+// converting to i64 costs little.
 #define REALS(X, ...) X(f32, __VA_ARGS__) X(f64, __VA_ARGS__)
 #define FLOATS(X, ...) REALS(X, __VA_ARGS__) X(f16, __VA_ARGS__) X(bf16, __VA_ARGS__)
 #define INTEGER(X, ...) X(i64, __VA_ARGS__)
 #define NUMBERS(X, ...) REALS(X, __VA_ARGS__) INTEGER(X, __VA_ARGS__)
+#define INTEGERS(X, ...) INTEGER(X, __VA_ARGS__) X(i32, __VA_ARGS__)
+#define SIGNED(X, ...) REALS(X, __VA_ARGS__) INTEGERS(X, __VA_ARGS__)
+#define SIMPLE(X, ...) SIGNED(X, __VA_ARGS__) X(u8, __VA_ARGS__)
+#define BYTES(X, ...) X(u8, __VA_ARGS__)
 #define WIDTHS(X, ...) REALS(X, __VA_ARGS__) X(f16, __VA_ARGS__) X(u8, __VA_ARGS__)
 #define STORED(X, ...) FLOATS(X, __VA_ARGS__) X(i32, __VA_ARGS__) X(i64, __VA_ARGS__) X(u8, __VA_ARGS__) X(b8, __VA_ARGS__)
 
@@ -60,7 +65,7 @@ template <class To, class From> FN To bitCast(From from) {
 }
 
 template <class S> FN S widen(S x) { return x; }
-FN u8 widen(b8 x) { return x.byte != 0; }
+FN u8 widen(b8 x) { return x.byte > 1 ? 1 : x.byte; }  // GCC cannot vectorise the cast of a test to a real
 FN f32 widen(bf16 x) { return bitCast<f32>(u32(x.bits) << 16); }
 
 // The portable half conversions have no branches, so that loops over them vectorise.

@@ -1,6 +1,7 @@
 """Where the kernel sources are, and which kernels they declare."""
 
 import re
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,11 +27,19 @@ class Declaration(NamedTuple):
     types: str
 
 
+_KERNEL_LINE = re.compile(r"^KERNEL\((\w+), (\w+), (\w+)\)", re.MULTILINE)
+
+
+@cache
+def typeListsIn(path: Path) -> dict[str, str]:
+    """For each functor of one file, the name of the list of types that it is compiled for."""
+    return {functor: types for _, functor, types in _KERNEL_LINE.findall(path.read_text(encoding="utf-8"))}
+
+
 def declarations(folder: str = "") -> list[Declaration]:
     """Every kernel in `cu/`, which both backends compile, or in one of its folders: "fused" holds CUDA's own."""
-    line = re.compile(r"^KERNEL\((\w+), (\w+), (\w+)\)", re.MULTILINE)
     return [
         Declaration(Path(folder, path.stem).as_posix(), *found)
         for path in sorted((FOLDER / folder).glob("*.cu"))
-        for found in line.findall(path.read_text(encoding="utf-8"))
+        for found in _KERNEL_LINE.findall(path.read_text(encoding="utf-8"))
     ]

@@ -109,13 +109,14 @@ class GPUArray(Operators):
 
     def __getitem__(self, key: Any) -> "GPUArray":
         try:
-            return viewOf(self, *views.indexed(self._layout, key))
+            if type(key) is not GPUArray:
+                return viewOf(self, *views.indexed(self._layout, key))
         except views.NotBasic:
             pass
         return arrayOperations["getByArrays"](self, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if not all(map(views.isBasic, key if isinstance(key, tuple) else (key,))):
+        if type(key) is GPUArray or not all(map(views.isBasic, key if isinstance(key, tuple) else (key,))):
             arrayOperations["setByArrays"](self, key, value)
             return
         view = self[key]

@@ -51,6 +51,8 @@ class Device:
 
     def faultRecord(self) -> Block:
         """The `Fault` of cu/include/formulas.h."""
+        if self._fault is not None:
+            return self._fault
         with _opening:
             if self._fault is None:
                 clear = np.zeros(3, np.int64)

@@ -30,6 +30,7 @@ INDICES = (int32, int64)
 NARROW = (int8, int16, uint16)  # no kernel is compiled for these: see cu/include/types.h
 INTEGERS = (*INDICES, uint8, *NARROW)
 NUMBERS = (*FLOATS, *INTEGERS)
+RANGES = {dtype: range(np.iinfo(dtype).min, np.iinfo(dtype).max + 1) for dtype in INTEGERS} | {boolean: range(2)}
 
 Value = TypeVar("Value")
 

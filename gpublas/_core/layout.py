@@ -134,6 +134,8 @@ def toInteger(call: str, name: str, value: Any) -> int:
 
 def toIntegers(call: str, name: str, values: Any) -> Shape:
     """An integer or a sequence of them, as a tuple."""
+    if type(values) is int:
+        return (values,)
     try:
         return tuple(map(operator.index, values))
     except TypeError:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpublas._core.array import GPUArray
-from gpublas._core.dtypes import FLOATS, DType, boolean, float16, float64, int32, uint8, wide
+from gpublas._core.dtypes import FLOATS, RANGES, DType, boolean, float16, float64, int32
 from gpublas._core.launch import Plan, checkArrays, planner
 from gpublas._core.layout import Layout
 from gpublas._ops.checks import isNumber, toNumber
@@ -21,6 +21,7 @@ ADD = Map("arithmetic", "Add")
 MULTIPLY = Map("arithmetic", "Multiply")
 
 _GIVE_BOOL = ("PairCompare", "IsFinite", "IsNan", "IsInf", "SignBit")
+_WRAPPING = ("PairAdd", "PairSubtract", "PairMultiply", "PairBitwise", "PairWhere", "Negative")
 _LEAST_SINGLE, _GREATEST_SINGLE = 2.0**-126, float(np.finfo(np.float32).max)
 
 # From the operands' common dtype to the one that the function works in, or None if it has no meaning there.
@@ -87,7 +88,8 @@ def planMap(call: str, kernel: Map, dtype: DType, compute: DType, out: Layout | 
 def planUnary(call: str, kernel: Map, rule: Rule, out: Layout | None, x: Layout, result: DType | None = None) -> Plan:
     """The plan takes `(out, x, *the kernel's fields)`. `result` is the dtype, where it is not the working one."""
     dtype = _workingType(call, rule, x.dtype)
-    return planMap(call, kernel, dtype if result is None else result, wide(dtype), out, x)
+    compute = kernel.narrowest(dtype, kernel.functor in _WRAPPING)
+    return planMap(call, kernel, dtype if result is None else result, compute, out, x)
 
 
 class Pair:
@@ -110,7 +112,6 @@ class Pair:
         self.option = option
         self.lead = lead
         self.compares = functor == "PairCompare"
-        self.bitwise = functor == "PairBitwise"
         self.kernel = Map(source, functor)
 
 
@@ -181,14 +182,14 @@ def _planPair(call: str, pair: Pair, out: Layout | None, lead: Any, x: Any, y: A
     dtype = pairType(call, pair.rule, *(v.dtype if isinstance(v, Layout) else v for v in values))
     spare = next(v for v in (x, y, lead) if isinstance(v, Layout))
     inputs = [v if isinstance(v, Layout) else spare for v in (lead, x, y) if v is not None]
-    compute = uint8 if pair.bitwise and dtype.itemsize == 1 else float64 if double and dtype in FLOATS else wide(dtype)
+    compute = float64 if double and dtype in FLOATS else pair.kernel.narrowest(dtype, pair.kernel.functor in _WRAPPING)
     plan = planMap(call, pair.kernel, boolean if pair.compares else dtype, compute, out, *inputs)
 
     if dtype in FLOATS:
         return _Planned(plan, partial(_rounded, call, dtype) if pair.compares and dtype != compute else None)
     if pair.compares or dtype == boolean:
         return _Planned(plan, None)
-    return _Planned(plan, partial(_inRange, call, dtype, range(np.iinfo(dtype).min, np.iinfo(dtype).max + 1)))
+    return _Planned(plan, partial(_inRange, call, dtype, RANGES[dtype]))
 
 
 @planner
@@ -219,6 +220,9 @@ def compare(pair: Pair, x: Any, y: Any, out: GPUArray | None) -> GPUArray:
 
 
 def _comparable(number: float, other: Any) -> float:
-    if type(number) is int and not -(1 << 63) <= number < 1 << 63 and getattr(other, "dtype", None) not in FLOATS:
+    """An integer that the other operand's dtype cannot hold is beyond all its elements, as infinity is."""
+    if type(number) is not int or type(other) is not GPUArray:
+        return number
+    if (allowed := RANGES.get(other._layout.dtype)) is not None and number not in allowed:
         return math.inf if number > 0 else -math.inf
     return number

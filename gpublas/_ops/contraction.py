@@ -1,14 +1,16 @@
-"""`matmul`: NumPy's rules for vectors, batch axes and dtypes, over the products of products.py."""
+"""`matmul` and `vecdot`: NumPy's rules for vectors, batch axes and dtypes, over the products of products.py."""
 
+import math
 from functools import partial
 from itertools import product
 from typing import Any
 
 from gpublas._core.array import GPUArray, viewOf
-from gpublas._core.dtypes import FLOATS, DType
+from gpublas._core.dtypes import FLOATS, DType, wide
 from gpublas._core.launch import Plan, planner
-from gpublas._core.layout import Layout, mergeAxes
+from gpublas._core.layout import Layout, mergeAxes, toAxis
 from gpublas._core.operators import arrayOperation
+from gpublas._core.tracing import operation
 from gpublas._ops.copying import copyInto
 from gpublas._ops.products import multiply, planProduct
 from gpublas._ops.promotion import castOutput, commonShape, promoted
@@ -97,3 +99,22 @@ def _looped(plan: Plan, loops: list[tuple[int, tuple[int, ...]]], matrices: list
         offsets = [sum(i * steps[k] for i, (_, steps) in zip(place, loops, strict=True)) for k in range(3)]
         views = [viewOf(args[k], x, offsets[k] * x.dtype.itemsize) for k, x in enumerate(matrices)]
         plan(*views, *args[3:])
+
+
+@operation
+def vecdot(x: GPUArray, y: GPUArray, *, axis: int = -1) -> GPUArray:
+    """The inner products along an axis. The other axes broadcast."""
+    return _planDots("vecdot", axis, x, y)(None, x, y, 1, 0)
+
+
+@planner
+def _planDots(call: str, axis: Any, x: Layout, y: Layout) -> Plan:
+    axes = [toAxis(call, axis, z.shape) for z in (x, y)]
+    a, b = (z.transposed(*(k for k in range(z.ndim) if k != own), own) for z, own in zip((x, y), axes, strict=True))
+    if a.shape[-1] != b.shape[-1]:
+        raise ValueError(f"{call}: shapes {x.shape} and {y.shape} differ along axis {axis}")
+    shape = commonShape(call, [a.shape, b.shape])
+    out = x.fresh(shape[:-1], promoted(x.dtype, y.dtype))
+    if not math.prod(shape):
+        return planNoTerms(call, out, out)
+    return DOT.plan(call, (len(shape) - 1,), out, a.view(shape, a.stridesIn(shape)), b, compute=wide(out.dtype))

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpublas._core.array import GPUArray, uploaded
-from gpublas._core.dtypes import FLOATS, NARROW, DType, HostArray, boolean, carrier, int64
+from gpublas._core.dtypes import FLOATS, NARROW, DType, HostArray, boolean, carrier, int32
 from gpublas._core.launch import Plan, planner
 from gpublas._core.layout import Layout, layoutOf
 from gpublas._core.operators import arrayOperation
@@ -18,6 +18,8 @@ _COPY = Map("copy", "Copy")
 _FILL = Map("copy", "Fill")
 RANGE = Map("copy", "Arange", generated="iota")
 
+_ALWAYS_FINITE = 65504  # float16's largest
+
 
 @planner
 def planCopy(call: str, dest: Layout, source: Layout) -> Plan:
@@ -28,7 +30,7 @@ def planCopy(call: str, dest: Layout, source: Layout) -> Plan:
     if dest.dtype not in NARROW:
         return _COPY.plan(call, dest, source, compute=dest.dtype)
     if source.dtype != dest.dtype:
-        return _COPY.plan(call, dest, source, compute=int64)
+        return _COPY.plan(call, dest, source, compute=int32)
     return _COPY.plan(call, _asBits(dest), _asBits(source), compute=carrier(dest.dtype), result=dest.fresh())
 
 
@@ -76,6 +78,8 @@ def fill(dest: GPUArray, value: Any, call: str = "fill") -> GPUArray:
 def toScalar(call: str, value: Any, dtype: DType) -> HostArray:
     """A number as a 0-d host array. One that is too large becomes inf for a float dtype, and is refused otherwise."""
     number = toNumber(call, "the value", value)
+    if -_ALWAYS_FINITE < number < _ALWAYS_FINITE and dtype in FLOATS:  # which saves the slow `errstate`
+        return np.array(float(number), dtype)
     try:
         with np.errstate(over="ignore"):
             return np.array(float(number) if dtype in FLOATS else number, dtype)

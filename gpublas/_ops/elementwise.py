@@ -5,7 +5,7 @@ import builtins
 import numpy as np
 
 from gpublas._core.array import GPUArray
-from gpublas._core.dtypes import FLOATS, DType, boolean, float16, float32
+from gpublas._core.dtypes import FLOATS, RANGES, DType, boolean, float16, float32
 from gpublas._core.launch import checkArrays
 from gpublas._core.layout import toInteger
 from gpublas._core.operators import arrayOperation
@@ -179,7 +179,8 @@ def invert(x: GPUArray, out: GPUArray | None = None) -> GPUArray:
     """~x."""
     if type(x) is not GPUArray:
         checkArrays("invert", {"x": x})
-    return binary(_INVERT, x, True if x.dtype == boolean else np.iinfo(x.dtype).max if x.dtype.kind == "u" else -1, out)
+    kind = x.dtype.kind
+    return binary(_INVERT, x, True if kind == "b" else RANGES[x.dtype][-1] if kind == "u" else -1, out)
 
 
 @arrayOperation
@@ -265,8 +266,8 @@ def clip(x: GPUArray, min: Operand | None = None, max: Operand | None = None, ou
     low = None if min is None else operand("clip", "min", min)
     high = None if max is None else operand("clip", "max", max)
     if x.dtype.kind in "iu":  # a bound that no element can pass need not fit the dtype
-        low = None if type(low) is int and low <= np.iinfo(x.dtype).min else low
-        high = None if type(high) is int and high >= np.iinfo(x.dtype).max else high
+        low = None if type(low) is int and low <= RANGES[x.dtype][0] else low
+        high = None if type(high) is int and high >= RANGES[x.dtype][-1] else high
     if low is None:
         return planUnary("clip", _COPY, anyType, out, x)(out, x) if high is None else binary(_AT_MOST, x, high, out)
     return binary(_AT_LEAST, x, low, out) if high is None else ternary(_CLIP, x, low, high, out)

@@ -12,10 +12,11 @@ from gpublas._core.layout import Layout, toAxis
 from gpublas._core.tracing import operation
 from gpublas._ops.checks import checkDtypes, outputOf
 from gpublas._ops.copying import copyInto, toHostArray
-from gpublas._ops.kernels import Each, FaultSite, Rows
+from gpublas._ops.kernels import Each, FaultSite, Fused, Rows
 
 _ELEMENTS = Each("take", "TakeElements")
 _RUNS = Rows("take", "TakeRuns")
+_OWN_RUNS = Fused("take", "CopyRuns")
 _INDEX = FaultSite("take: index")
 _LONG_RUN = 32  # bytes
 
@@ -65,9 +66,9 @@ def planTake(call: str, site: FaultSite, axis: Any, out: Layout | None, x: Layou
 
         return Plan(staged, out, (x, indices), replan)
 
-    unit = x.dtype.itemsize
-    if source.strides[2] == 1 and inner * unit >= _LONG_RUN:
-        kernel = _RUNS.plan(x.device, uint8, outer * indices.size, inner * unit)
+    unit, own = x.dtype.itemsize, _OWN_RUNS.source in x.device.backend.fused
+    if (source.strides[2] == 1 or inner == 1) and (own or inner * unit >= _LONG_RUN):
+        kernel = (_OWN_RUNS if own else _RUNS).plan(x.device, uint8, outer * indices.size, inner * unit)
         strides = [stride * unit for stride in source.strides]
     else:
         kernel, strides = _ELEMENTS.plan(x.device, carrier(x.dtype), outer, indices.size * inner), list(source.strides)

@@ -6,7 +6,8 @@ import numpy as np
 
 from gpublas._core import views
 from gpublas._core.array import GPUArray, allocate, uploaded
-from gpublas._core.layout import toAxis
+from gpublas._core.launch import planner
+from gpublas._core.layout import Layout, toAxis
 from gpublas._core.operators import arrayOperation
 from gpublas._core.tracing import operation
 from gpublas._ops.arithmetic import operand
@@ -33,7 +34,7 @@ class _Key(NamedTuple):
 
 
 def _parse(x: GPUArray, key: Any) -> _Key:
-    if type(key) is GPUArray and key.ndim and x.ndim:  # the commonest
+    if type(key) is GPUArray and key.ndim and x.ndim:
         return _Key(x, {0: _onDevice("GPUArray", key, x, 0)}, True)
     items = [item if views.isBasic(item) else _asArray(item) for item in (key if isinstance(key, tuple) else (key,))]
     widths = [0 if item is None or item is Ellipsis else item.ndim if _isMask(item) else 1 for item in items]
@@ -98,8 +99,8 @@ def _select(key: _Key) -> tuple[GPUArray, Selection]:
     distinct = not others and _isMask(array)
     if distinct:  # its axes are taken as one where strides allow
         shape = (*view.shape[:first], array.size, *view.shape[first + array.ndim :])
-        if view._layout.reshaped(shape):
-            view, indices, axes = view.reshape(shape), [whereTrue(array)], [first]
+        if view._layout.contiguous or view._layout.reshaped(shape):
+            view, indices, axes = view if array.ndim == 1 else view.reshape(shape), [whereTrue(array)], [first]
     for axis, array in key.arrays.items() if not indices else ():
         found = nonzero(array) if _isMask(array) else (array,)
         indices += found
@@ -109,15 +110,31 @@ def _select(key: _Key) -> tuple[GPUArray, Selection]:
     return view, Selection("GPUArray", _SITES["GPUArray"], tuple(indices), first, distinct=distinct)
 
 
+@planner
+def _isVectorFor(call: str, x: Layout, key: Layout) -> bool:
+    """Whether the key is the commonest kind, which needs no parsing: integers or a mask for the first axis."""
+    return x.ndim > 0 and key.ndim == 1 and (key.shape == x.shape[:1] if _isMask(key) else key.dtype.kind in "iu")
+
+
+def _ofVector(key: GPUArray) -> Selection:
+    distinct = _isMask(key)
+    return Selection("GPUArray", _SITES["GPUArray"], (whereTrue(key) if distinct else key,), 0, False, distinct)
+
+
 @arrayOperation
 def getByArrays(x: GPUArray, key: Any) -> GPUArray:
     """`x[key]`, where the key holds arrays."""
+    if type(key) is GPUArray and _isVectorFor("GPUArray", x, key):
+        return pick(x, _ofVector(key))
     return pick(*_select(_parse(x, key)))
 
 
 @arrayOperation
 def setByArrays(x: GPUArray, key: Any, value: Any) -> None:
     """`x[key] = value`, where the key holds arrays. One value for one mask does not wait."""
+    if type(key) is type(value) is GPUArray and not _isMask(key) and _isVectorFor("GPUArray", x, key):
+        put(x, _ofVector(key), value)
+        return
     parsed = _parse(x, key)
     view, ((axis, array), *others) = parsed.view, parsed.arrays.items()
     checkWritable("assignment", view._layout, "the array")
@@ -130,7 +147,8 @@ def setByArrays(x: GPUArray, key: Any, value: Any) -> None:
 
 
 def _spread(mask: GPUArray, x: GPUArray, axis: int) -> GPUArray:
-    return mask[(..., *[None] * (x.ndim - axis - mask.ndim))]
+    spare = x.ndim - axis - mask.ndim
+    return mask[(..., *[None] * spare)] if spare else mask
 
 
 def _values(call: str, value: Any, x: GPUArray) -> GPUArray:

@@ -2,24 +2,28 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import accumulate
 from typing import Any
 
+from gpublas._core import views
 from gpublas._core.array import GPUArray, allocate, viewOf
 from gpublas._core.dtypes import boolean
 from gpublas._core.launch import checkArrays, planner
-from gpublas._core.layout import Layout, toAxis, toInteger, toIntegers, toShape
+from gpublas._core.layout import Layout, Shape, toAxis, toInteger, toIntegers, toShape
 from gpublas._core.operators import arrayOperation
 from gpublas._core.tracing import operation
 from gpublas._ops.arithmetic import operand
 from gpublas._ops.checks import checkSameShape, isNumber, overlap
-from gpublas._ops.copying import copyInto, counting, fill
+from gpublas._ops.copying import assign, copyInto, counting, fill
 from gpublas._ops.elementwise import where
 from gpublas._ops.gather import take, toIndices
 from gpublas._ops.promotion import castOutput, commonShape, promoted
 from gpublas._ops.reductions import shapeWithout
 from gpublas._ops.scans import cumsum, searchsorted
-from gpublas._ops.shaping import along, broadcast_to, flatOrAxis, reshape, shapeOf
+from gpublas._ops.shaping import broadcast_to, flatOrAxis, reshape, shapeOf
+
+View = tuple[Layout, int]  # with the distance to its first element in bytes
 
 
 def namedArrays(call: str, arrays: Sequence[Any]) -> dict[str, Any]:
@@ -52,7 +56,7 @@ def _join(call: str, parts: list[GPUArray], axis: int, out: GPUArray | None) -> 
 
 
 @planner
-def _planJoin(call: str, axis: Any, out: Layout | None, *parts: Any) -> tuple[Layout, list[tuple[Layout, int]]]:
+def _planJoin(call: str, axis: Any, out: Layout | None, *parts: Any) -> tuple[Layout, list[View]]:
     """The result, and the view of it that each array fills."""
     named, first = namedArrays(call, parts), parts[0]
     checkArrays(call, {"arrays[0]": first, "out": out or first})
@@ -92,11 +96,21 @@ def tile(x: GPUArray, reps: Any) -> GPUArray:
 
 def repeated(x: GPUArray, axis: int, count: int, each: bool) -> GPUArray:
     """`count` copies of each slice along an axis, or of them all."""
+    layout, copies, source = _planRepeats("repeat", x, axis, count, each)
+    if source is None:
+        return repeated(x.copy(), axis, count, each)
+    result = allocate(layout)
+    assign(viewOf(result, copies), viewOf(x, source))
+    return result
+
+
+@planner
+def _planRepeats(call: str, x: Layout, axis: int, count: int, each: bool) -> tuple[Layout, Layout, Layout | None]:
+    """The result, its view as (outer, count, inner), and x's view that broadcasts to that, if strides allow one."""
     shape = x.shape
     outer, inner = math.prod(shape[: axis + each]), math.prod(shape[axis + each :])
-    result = allocate(x._layout.fresh((*shape[:axis], count * shape[axis], *shape[axis + 1 :])))
-    result.reshape(outer, count, inner)[...] = reshape(x, (outer, 1, inner))
-    return result
+    result = x.fresh((*shape[:axis], count * shape[axis], *shape[axis + 1 :]))
+    return result, x.fresh((outer, count, inner)), x.reshaped((outer, 1, inner))
 
 
 @operation
@@ -120,14 +134,29 @@ def roll(x: GPUArray, shift: Any, axis: Any = None) -> GPUArray:
     """Moves the elements on by `shift` along each axis, or in C order, and brings the last ones round to the front."""
     shape = shapeOf("roll", x)
     if axis is None:
-        return roll(reshape(x, -1), shift, 0).reshape(shape)
-    shifts, axes = toIntegers("roll", "shift", shift), toIntegers("roll", "axis", axis)
-    (count,) = commonShape("roll", [(len(shifts),), (len(axes),)], "the numbers of shifts and axes")
+        return roll(x, shift, 0) if len(shape) == 1 else roll(reshape(x, -1), shift, 0).reshape(shape)
+    steps = _planRoll("roll", x, toIntegers("roll", "shift", shift), toIntegers("roll", "axis", axis))
+    for index, back, front in steps:
+        x = concatenate([viewOf(x, *back), viewOf(x, *front)], index)
+    return x if steps else x.copy()
+
+
+@planner
+def _planRoll(call: str, x: Layout, shifts: Shape, axes: Shape) -> list[tuple[int, View, View]]:
+    """For each shift, its axis and the two parts that change places."""
+    (count,) = commonShape(call, [(len(shifts),), (len(axes),)], "the numbers of shifts and axes")
+    steps = []
     for k in range(count):
-        index = toAxis("roll", axes[k % len(axes)], shape)
-        cut = -shifts[k % len(shifts)] % max(shape[index], 1)
-        x = concatenate([along(x, index, slice(cut, None)), along(x, index, slice(cut))], index)
-    return x if count else x.copy()
+        index = toAxis(call, axes[k % len(axes)], x.shape)
+        cut = -shifts[k % len(shifts)] % max(x.shape[index], 1)
+        steps.append((index, _section(x, index, cut, None), _section(x, index, None, cut)))
+        x = x.fresh()
+    return steps
+
+
+@lru_cache(maxsize=1024)
+def _section(x: Layout, axis: int, start: int | None, stop: int | None) -> View:
+    return views.indexed(x, (*[slice(None)] * axis, slice(start, stop)))
 
 
 @operation
@@ -139,7 +168,7 @@ def diff(x: GPUArray, n: int = 1, axis: int = -1, prepend: Any = None, append: A
     if n and (prepend is not None or append is not None):
         x = concatenate([_asEdge(part, x, axis) for part in (prepend, x, append) if part is not None], axis)
     for _ in range(n):
-        later, earlier = along(x, axis, slice(1, None)), along(x, axis, slice(-1))
+        later, earlier = viewOf(x, *_section(x._layout, axis, 1, None)), viewOf(x, *_section(x._layout, axis, None, -1))
         x = later != earlier if x.dtype == boolean else later - earlier
     return x
 

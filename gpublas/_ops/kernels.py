@@ -13,7 +13,7 @@ from gpublas._backends import base, sources, structs
 from gpublas._backends.base import Extent, Field, Geometry, Kernel, Loop, Reduction, Role, Space
 from gpublas._core.array import GPUArray, wrap
 from gpublas._core.device import Device, faultSites
-from gpublas._core.dtypes import FLOATS, STORAGE, DType, int64, wide
+from gpublas._core.dtypes import FLOATS, STORAGE, DType, boolean, int8, int32, int64, uint8, wide
 from gpublas._core.launch import Launch, Plan, planner
 from gpublas._core.layout import Layout, dense, mergeAxes
 
@@ -33,6 +33,18 @@ class _Functor:
     @cached_property
     def _path(self) -> Path:
         return sources.pathOf(self.source, type(self).__name__)
+
+    def narrowest(self, dtype: DType, wraps: bool = False) -> DType:
+        """The narrowest type that the functor is compiled for and that holds every value of `dtype`. A functor that
+        `wraps` treats a byte alike whether it is signed or not."""
+        if dtype in FLOATS or dtype == int64:
+            return wide(dtype)
+        types = sources.typeListsIn(self._path).get(self.functor)
+        if types == "BITS" and dtype == boolean:
+            return boolean
+        if types in ("BITS", "SIMPLE") and dtype.itemsize == 1 and (wraps or dtype != int8):
+            return uint8
+        return int32 if types in ("BITS", "SIMPLE", "SIGNED", "INTEGERS") else int64
 
     def _prepare(
         self,

@@ -54,7 +54,8 @@ def planNoTerms(call: str, out: Layout, result: Layout) -> Plan:
 def planExtreme(call: str, kernel: Reduce, axes: tuple[int, ...], x: Layout, shape: Shape) -> Plan:
     """A maximum, a minimum or the index of one, into a new array of `shape`. It takes `(None, x, 1, 0)`."""
     checkNotEmpty(call, x, axes)
-    return kernel.plan(call, axes, x.fresh(shape, int64 if kernel in (ARGMAX, ARGMIN) else x.dtype), x)
+    out = x.fresh(shape, int64 if kernel in (ARGMAX, ARGMIN) else x.dtype)
+    return kernel.plan(call, axes, out, x, compute=kernel.narrowest(x.dtype))
 
 
 def checkNotEmpty(call: str, x: Layout, axes: tuple[int, ...]) -> None:

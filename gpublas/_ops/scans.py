@@ -3,9 +3,10 @@
 import math
 from typing import Any
 
-from gpublas._core.array import GPUArray, allocate
+from gpublas._core.array import GPUArray, allocate, viewOf
 from gpublas._core.dtypes import FLOATS, NUMBERS, boolean, float64, int64, toDtype, wide
-from gpublas._core.launch import checkArrays
+from gpublas._core.launch import Plan, checkArrays, planner
+from gpublas._core.layout import Layout, dense
 from gpublas._core.operators import arrayOperation
 from gpublas._core.tracing import operation
 from gpublas._errors import brief
@@ -14,17 +15,21 @@ from gpublas._ops.checks import checkRank, checkSameShape
 from gpublas._ops.copying import copyInto, denseAs, fill
 from gpublas._ops.functions import floor_divide, remainder
 from gpublas._ops.gather import take
-from gpublas._ops.kernels import Each
+from gpublas._ops.kernels import Each, Fused
 from gpublas._ops.promotion import castOutput, promoted
+from gpublas._ops.reductions import SUM
 from gpublas._ops.shaping import flatOrAxis, shapeOf
 
 _SCAN = Each("scans", "ScanSpans")
 _COUNT = Each("scans", "CountSpans")
 _LIST = Each("scans", "ListTrue")
+_OWN_COUNT = Fused("masks", "CountToEnds")
+_OWN_LIST = Fused("masks", "ListByEights")
 _SEARCH = Each("scans", "Search")
 
 _SPAN = 128  # the elements that one thread takes in turn
 _WIDE_SPAN = 8  # where each is in another cache line, which the next column needs again
+_OWN_SPAN = 16384  # of a mask, on the CPU
 _SEARCHES = 4  # as in cu/scans.cu
 
 
@@ -57,24 +62,41 @@ def _scanned(x: GPUArray, multiplies: bool) -> GPUArray:
     Products are taken in one span: that of a later one could overflow where the running product never does.
     """
     outer, length, inner = x.shape
-    whole = multiplies or (length <= 4 * _SPAN and inner == 1)
-    span = max(length, 1) if whole else _SPAN if inner < 16 else _WIDE_SPAN
-    spans, carries, out = -(-length // span), None, allocate(x._layout.fresh())
-    if spans > 1:
-        carries = _scanned(x[:, : (spans - 1) * span].reshape(outer, spans - 1, span, inner).sum(2), False)
+    span, spans, totals = _planSpans("scan", x, multiplies)
+    carries, out = _scanned(totals(None, x, 1, 0), False) if totals else None, allocate(x._layout.fresh())
     _SCAN(outer * spans, inner, out, x, carries, length, span, spans, multiplies)
     return out
+
+
+@planner
+def _planSpans(call: str, x: Layout, multiplies: bool) -> tuple[int, int, Plan | None]:
+    """The length of a span, their number, and the sum of each but the last."""
+    outer, length, inner = x.shape
+    whole = multiplies or not x.size or (length <= 4 * _SPAN and inner == 1)
+    span = max(length, 1) if whole else _SPAN if inner < 16 else _WIDE_SPAN
+    if (spans := -(-length // span)) <= 1:
+        return span, spans, None
+    cut = x.view((outer, spans - 1, span, inner), (length * inner, span * inner, inner, 1))
+    return span, spans, SUM.plan(call, (2,), x.fresh((outer, spans - 1, inner)), cut)
 
 
 def whereTrue(mask: GPUArray) -> GPUArray:
     """The positions, in C order, of the elements that are not zero. It waits to learn how many there are."""
     mask = denseAs(mask, boolean)
-    spans = -(-mask.size // _SPAN)
-    counts = allocate(mask._layout.fresh((1, spans, 1), int64))
-    _COUNT(1, spans, counts, mask, mask.size, _SPAN)
-    ends = _scanned(counts, False)
-    found = allocate(counts._layout.fresh((int(ends[0, -1, 0]) if spans else 0,)))
-    _LIST(1, spans if found.size else 0, found, ends, mask, mask.size, _SPAN)
+    size, device, own = mask.size, mask._layout.device, _OWN_LIST.servesFor(mask)
+    spans = -(-size // (_OWN_SPAN if own else _SPAN))
+    ends = allocate(dense((1, spans, 1), int64, device))
+    if own:
+        _OWN_COUNT(spans, _OWN_SPAN, ends, mask, size)
+    else:
+        _COUNT(1, spans, ends, mask, size, _SPAN)
+        ends = _scanned(ends, False)
+    count = int(viewOf(ends, dense((), int64, device), ends.nbytes - int64.itemsize)) if spans else 0
+    found = allocate(dense((count,), int64, device))
+    if own:
+        _OWN_LIST(spans if count else 0, _OWN_SPAN, found, ends, mask, size)
+    else:
+        _LIST(1, spans if count else 0, found, ends, mask, size, _SPAN)
     return found
 
 

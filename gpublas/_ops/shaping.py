@@ -4,8 +4,8 @@ from typing import Any
 
 from gpublas._core import views
 from gpublas._core.array import GPUArray, viewOf
-from gpublas._core.launch import checkArrays
-from gpublas._core.layout import Shape, layoutOf, toAxes, toAxis, toInteger, toIntegers, toShape
+from gpublas._core.launch import checkArrays, planner
+from gpublas._core.layout import Layout, Shape, layoutOf, toAxes, toAxis, toInteger, toIntegers, toShape
 from gpublas._core.operators import arrayOperation
 from gpublas._core.tracing import operation
 from gpublas._errors import brief
@@ -27,7 +27,9 @@ def along(x: GPUArray, axis: int, key: Any) -> GPUArray:
 def flatOrAxis(call: str, x: GPUArray, axis: int | None) -> tuple[GPUArray, int]:
     """x with its axis counted from the front; for None, x as a vector."""
     shape = shapeOf(call, x)
-    return (reshape(x, -1), 0) if axis is None else (x, toAxis(call, axis, shape))
+    if axis is None:
+        return x if len(shape) == 1 else reshape(x, -1), 0
+    return x, toAxis(call, axis, shape)
 
 
 @operation
@@ -101,11 +103,19 @@ def unstack(x: GPUArray, *, axis: int = 0) -> tuple[GPUArray, ...]:
 @operation
 def diagonal(x: GPUArray, offset: int = 0, axis1: int = 0, axis2: int = 1) -> GPUArray:
     """The elements [i, i + offset] of two axes, along a new last axis. The view can be written to."""
-    axes = toAxes("diagonal", (axis1, axis2), shapeOf("diagonal", x), False)
-    offset = toInteger("diagonal", "offset", offset)
-    corner = moveaxis(x, axes, (-2, -1))[..., max(-offset, 0) :, max(offset, 0) :]
-    *strides, down, across = corner._layout.strides
-    return viewOf(corner, corner._layout.view((*corner.shape[:-2], min(corner.shape[-2:])), (*strides, down + across)))
+    call = "diagonal"
+    axes = toIntegers(call, "axis", (axis1, axis2))
+    return viewOf(x, *diagonalView(call, x, toInteger(call, "offset", offset), axes))
+
+
+@planner
+def diagonalView(call: str, x: Layout, offset: int, axes: Shape) -> tuple[Layout, int]:
+    """The layout of a diagonal, and the distance to its first element in bytes."""
+    axes = toAxes(call, axes, x.shape, False)
+    matrices = x.transposed(*(axis for axis in range(x.ndim) if axis not in axes), *axes)
+    corner, distance = views.indexed(matrices, (..., slice(max(-offset, 0), None), slice(max(offset, 0), None)))
+    *strides, down, across = corner.strides
+    return corner.view((*corner.shape[:-2], min(corner.shape[-2:])), (*strides, down + across)), distance
 
 
 @operation

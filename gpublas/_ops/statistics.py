@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from gpublas._core.array import GPUArray
-from gpublas._core.dtypes import FLOATS, NUMBERS, DType, boolean, int64, toDtype, wide
+from gpublas._core.dtypes import FLOATS, NUMBERS, DType, boolean, int32, int64, toDtype, uint8, wide
 from gpublas._core.launch import Plan, planner
 from gpublas._core.layout import Layout, Shape, toAxes
 from gpublas._core.operators import arrayOperation
@@ -22,6 +22,7 @@ from gpublas._ops.reductions import ARGMAX, ARGMIN, L2_NORM, MAX, MEAN, MIN, SUM
 _PRODUCT = Reduce("statistics", "Product")
 _VARIANCE = Reduce("statistics", "Variance")
 _COUNT_TRUE = Reduce("statistics", "CountTrue")
+_ANY_TRUE = Reduce("statistics", "AnyTrue")
 
 Axes = int | tuple[int, ...] | None
 
@@ -37,9 +38,11 @@ def _plan(
     axes, count, out = _folding(call, axis, keepdims, result, out, x)
     if kernel in (MAX, MIN, ARGMAX, ARGMIN):
         checkNotEmpty(call, x, axes)
-        return kernel.plan(call, axes, out, x), (1, 0)
+        return kernel.plan(call, axes, out, x, compute=kernel.narrowest(x.dtype)), (1, 0)
     if not x.size:
         return _planConstant(math.nan if kernel is MEAN else kernel is _PRODUCT, out), ()
+    if kernel is SUM and x.dtype == boolean and result == int64:
+        return _planCount(call, axis, keepdims, out, x), (1, 0)
     return kernel.plan(call, axes, out, x, compute=wide(result)), (1, 0, count) if kernel is MEAN else (1, 0)
 
 
@@ -160,34 +163,35 @@ def std(
 
 
 @planner
-def _planCount(call: str, axis: Any, keepdims: bool, out: Layout | None, x: Layout) -> tuple[Plan, int]:
-    """The plan, and the least count that makes its result true, or 0 for one that is the count itself."""
-    axes, count, out = _folding(call, axis, keepdims, int64 if call == "count_nonzero" else boolean, out, x)
-    plan = _COUNT_TRUE.plan(call, axes, out, x, compute=int64) if x.size else _planConstant(call == "all", out)
-    return plan, {"all": count, "any": 1}.get(call, 0)
+def _planCount(call: str, axis: Any, keepdims: bool, out: Layout | None, x: Layout) -> Plan:
+    axes, count, out = _folding(call, axis, keepdims, int64, out, x)
+    if not x.size:
+        return _planConstant(0, out)
+    return _COUNT_TRUE.plan(call, axes, out, x, compute=int32 if count < 1 << 31 else int64)
 
 
-def _count(call: str, x: GPUArray, axis: Axes, keepdims: bool, out: GPUArray | None) -> GPUArray:
-    plan, needed = _planCount(call, axis, keepdims, out, x)
-    return plan(out, x, 1, 0, needed)
+@planner
+def _planTruth(call: str, axis: Any, keepdims: bool, out: Layout | None, x: Layout) -> Plan:
+    axes, _, out = _folding(call, axis, keepdims, boolean, out, x)
+    return _ANY_TRUE.plan(call, axes, out, x, compute=uint8) if x.size else _planConstant(call == "all", out)
 
 
 @operation
 def count_nonzero(x: GPUArray, axis: Axes = None, *, keepdims: bool = False) -> GPUArray:
     """How many elements are not zero, as int64."""
-    return _count("count_nonzero", x, axis, keepdims, None)
+    return _planCount("count_nonzero", axis, keepdims, None, x)(None, x, 1, 0)
 
 
 @arrayOperation
 def any(x: GPUArray, axis: Axes = None, *, keepdims: bool = False, out: GPUArray | None = None) -> GPUArray:
     """Whether an element is not zero."""
-    return _count("any", x, axis, keepdims, out)
+    return _planTruth("any", axis, keepdims, out, x)(out, x, 1, 0, False)
 
 
 @arrayOperation
 def all(x: GPUArray, axis: Axes = None, *, keepdims: bool = False, out: GPUArray | None = None) -> GPUArray:
     """Whether no element is zero."""
-    return _count("all", x, axis, keepdims, out)
+    return _planTruth("all", axis, keepdims, out, x)(out, x, 1, 0, True)
 
 
 @operation

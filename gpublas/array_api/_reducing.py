@@ -101,4 +101,4 @@ def tensordot(x1: GPUArray, x2: GPUArray, /, *, axes: Any = 2) -> GPUArray:
 
 
 def vecdot(x1: GPUArray, x2: GPUArray, /, *, axis: int = -1) -> GPUArray:
-    return einsum.vecdot(x1, x2, axis=axis)
+    return contraction.vecdot(x1, x2, axis=axis)

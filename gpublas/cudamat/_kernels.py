@@ -6,13 +6,14 @@ from gpublas import Blas
 from gpublas._core.array import GPUArray, contiguous, viewOf
 from gpublas._core.launch import checkArrays
 from gpublas._ops.checks import overlap
-from gpublas._ops.kernels import Each, Map, Rows
+from gpublas._ops.kernels import Each, Fused, Map, Rows
 from gpublas.nn._activations import KERNELS
 
 _GAMMA = Map("cudamat", "Gamma")
 _SOFT_THRESHOLD = Map("cudamat", "SoftThreshold")
 _MOVE_COLUMNS = Rows("cudamat", "MoveColumns", updates="out")
 _CORRELATE = Each("cudamat", "Correlate")
+_OWN_CORRELATE = Fused("correlate", "CorrelateColumns")
 
 
 def gamma(x: GPUArray, out: GPUArray) -> None:
@@ -43,11 +44,12 @@ def moveColumns(call: str, x: GPUArray, indices: GPUArray, out: GPUArray, scatte
 
 
 def correlate(x: GPUArray, weights: GPUArray, out: GPUArray) -> None:
-    _byColumns("correlate", _CORRELATE, x.shape[1], out, x, weights, x.shape[1], *weights.shape[::-1])
+    kernel = _OWN_CORRELATE if _OWN_CORRELATE.servesFor(x) else _CORRELATE
+    _byColumns("correlate", kernel, x.shape[1], out, x, weights, x.shape[1], *weights.shape[::-1])
 
 
 def _byColumns(
-    call: str, kernel: Rows | Each, columns: int, out: GPUArray, x: GPUArray, y: GPUArray, *fields: Any
+    call: str, kernel: Rows | Each | Fused, columns: int, out: GPUArray, x: GPUArray, y: GPUArray, *fields: Any
 ) -> None:
     """Runs a kernel that needs column-major arrays apart from each other, through copies where they are not."""
     checkArrays(call, {"the output": out, "the first input": x, "the second input": y})

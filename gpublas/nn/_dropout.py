@@ -3,7 +3,7 @@
 from typing import Any
 
 from gpublas._core.array import GPUArray
-from gpublas._core.dtypes import float32, uint8
+from gpublas._core.dtypes import boolean, float32
 from gpublas._core.launch import Plan, planner
 from gpublas._core.layout import Layout
 from gpublas._core.tracing import operation
@@ -42,7 +42,7 @@ def _plan(call: str, x: Layout, grad: Layout | None, wholeMaps: bool) -> Plan:
     if wholeMaps and x.ndim < 3:
         raise wrongShape(call, "x", x, "(batch, maps, …) with at least one axis for a map")
     shape = x.shape[:2] + (1,) * (x.ndim - 2) if wholeMaps else x.shape
-    return BERNOULLI.plan(call, x.fresh(shape, uint8), compute=float32)
+    return BERNOULLI.plan(call, x.fresh(shape, boolean), compute=float32)
 
 
 def _masked(x: GPUArray, mask: GPUArray | None, p: float) -> GPUArray:

@@ -241,4 +241,4 @@ def test_what_can_be_recorded(device):
 
 def test_rows_by_ids_are_one_launch(device):
     table, ids = gpuarray.ones((5, 16)), gpuarray.zeros((2, 3), np.int32)
-    assert launches(lambda: table[ids]) == {"TakeRuns": 1}
+    assert launches(lambda: table[ids]) == {"CopyRuns" if device == "cpu" else "TakeRuns": 1}

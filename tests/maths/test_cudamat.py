@@ -211,6 +211,14 @@ def test_a_step_replays(device):
     assertSame(run(gpublas.record), run(lambda step: step))
 
 
+def test_gamma_keeps_its_digits_near_the_zeros_of_its_logarithm(device):
+    steps = np.exp2(np.arange(-23, 0.0))
+    x = np.r_[1, 2, 1 + steps, 2 - steps, np.logspace(-37, 1.5, 200), -0.5].astype(np.float32)[None]
+    assertClose(cm.gamma(M(x)).asarray(), np.vectorize(math.gamma)(exact(x)), 6)
+    x = np.c_[x, np.logspace(2, 36, 30, dtype=np.float32)[None]]
+    assertClose(cm.lgamma(M(x)).asarray(), np.vectorize(math.lgamma)(exact(x)), 6)
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [

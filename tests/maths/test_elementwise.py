@@ -133,6 +133,28 @@ def test_float32_powers_over_the_whole_range(device):
     assertSame(np.signbit(got[expected == 0]), np.signbit(expected[expected == 0]))
 
 
+@pytest.mark.skipif(np.finfo(np.longdouble).nmant <= 52, reason="the oracle needs a wider type")
+def test_float64_exponentials_and_logarithms_over_the_whole_range(device):
+    rng = np.random.default_rng(0)
+    t = np.r_[rng.uniform(-700, 700, 2000) * rng.choice([1, 1e-2, 1e-9], 2000), SPECIAL]
+    x = np.r_[np.exp(t), 5e-324, 1e-310]
+    y = rng.uniform(-700, 700, x.size) / np.log(x)
+    for name, *operands in [("exp", t), ("tanh", t), ("log", x), ("log1p", x - 0.5), ("power", x, y)]:
+        expected = getattr(np, name)(*(operand.astype(np.longdouble) for operand in operands)).astype(np.float64)
+        assertClose(getattr(gpublas, name)(*map(gpuarray.to_gpu, operands)), expected, 3)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+def test_every_pair_of_bytes(dtype):
+    a = np.arange(256).astype(dtype)
+    x = gpuarray.to_gpu(a)
+    for name in ("add", "subtract", "multiply", "maximum", "less", "equal", "floor_divide", "remainder", "right_shift"):
+        assertSame(getattr(gpublas, name)(x[:, None], x), getattr(np, name)(a[:, None], a))
+    for number in (-129, -128, -1, 127, 128, 255, 256, 2**32):
+        assertSame(x >= number, a >= number)
+        assertSame(x == number, a == number)
+
+
 def test_sigmoid_and_decimals(device):
     x = np.array([*SPECIAL, 1234.5678, -0.125, 1e300])
     assertClose(gpublas.sigmoid(gpuarray.to_gpu(x)), 1 / (1 + np.exp(-x)))

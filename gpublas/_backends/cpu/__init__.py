@@ -55,6 +55,7 @@ class CpuBackend(Backend):
     name = "cpu"
     fused = frozenset(
         {"attention", "bias", "convolution", "epilogue", "long rows", "mirror", "pooling", "rnn", "scatter", "sort"}
+        | {"correlate", "masks", "take"}
     )
     hostMemory = True
 

@@ -30,7 +30,7 @@ from typing import NamedTuple
 NATIVE = Path("gpublas/_backends/cpu/native")
 KERNELS = Path("cu")
 INCLUDES = (KERNELS / "include", NATIVE, KERNELS)
-PER_ISA = ("gemm/*.cpp", "fused/*.cpp", "operands.cpp", "chain.cpp")
+PER_ISA = ("gemm/*.cpp", "fused/*.cpp", "operands.cpp", "chain.cpp", "reduction.cpp")
 UNIT = NATIVE / "unit.cpp"  # compiled round each cu/*.cu
 DISPATCH = Path("gpublas/_core")  # its C++ files are a small extension of their own, which serves both backends
 PYTHON_HEADERS = tuple(sorted({f"-I{sysconfig.get_path(name)}" for name in ("include", "platinclude")}))

@@ -3,7 +3,7 @@
 from gpublas._core.array import GPUArray, allocate
 from gpublas._core.dtypes import int64
 from gpublas._core.layout import Layout
-from gpublas._ops import einsum, indexing, joining, scans, sets, shaping
+from gpublas._ops import contraction, einsum, indexing, joining, scans, sets, shaping
 from gpublas._ops.copying import counting, fill
 from gpublas._ops.elementwise import where
 from gpublas._ops.selection import Selection, addTo, pick, put
@@ -54,7 +54,7 @@ differentiable(
 differentiable(shaping.broadcast_to, x=lambda grad: grad)
 differentiable(joining.stack, arrays=lambda grad, index, axis: shaping.along(grad, axis % grad.ndim, index))
 differentiable(
-    einsum.vecdot,
+    contraction.vecdot,
     x=lambda grad, y, xLike, axis: _ofFactor(grad, y, xLike, axis),
     y=lambda grad, x, yLike, axis: _ofFactor(grad, x, yLike, axis),
 )

@@ -5,7 +5,7 @@ from typing import Any
 
 from gpublas import Blas, BlasGroup, nn
 from gpublas._core.layout import toAxes
-from gpublas._ops import einsum
+from gpublas._ops import contraction, einsum
 from gpublas._ops.contraction import matmul
 from gpublas.onnx._graph import Graph, Value
 from gpublas.onnx._rules.table import blended, commonType, define, plus, rule, working
@@ -75,7 +75,7 @@ def _tensordot(g: Graph, x: Value, y: Value, axes: Any) -> Value:
     return _einsum(g, f"{left},{right}->{kept}", (x, y))
 
 
-@rule(einsum.vecdot)
+@rule(contraction.vecdot)
 def _vecdot(x: Value, y: Value, axis: int) -> Value:
     x, y = (z.transpose(*(k for k in range(z.ndim) if k != axis % z.ndim), axis % z.ndim) for z in _alike(x, y))
     return (x * y).reduce("Sum", [-1])

@@ -14,12 +14,19 @@ void convertRuns(void* target, Steps toSteps, const void* source, Steps fromStep
             if constexpr (same<Wide<To>, f32> && same<Wide<From>, f32> && sizeof(To) != sizeof(From)) {
                 convertHalves(to, from, n);
             } else {
-                INDEPENDENT
+                VECTORISED
                 for (i64 i = 0; i < n; i++) to[i] = convert<To>(from[i]);
             }
         } else if (toSteps.along == 1 && fromSteps.along == 0) {
             const To value = convert<To>(*from);
+            VECTORISED
             for (i64 i = 0; i < n; i++) to[i] = value;
+        } else if (same<To, From> && toSteps.along == 1 && fromSteps.along == -1) {
+            VECTORISED
+            for (i64 i = 0; i < n; i++) to[i] = convert<To>(from[-i]);
+        } else if (same<To, From> && toSteps.along == 1 && fromSteps.along == 2) {
+            VECTORISED
+            for (i64 i = 0; i < n; i++) to[i] = convert<To>(from[2 * i]);
         } else {
             for (i64 i = 0; i < n; i++) {
                 to[i * toSteps.along] = convert<To>(from[i * fromSteps.along]);

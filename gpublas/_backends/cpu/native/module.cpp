@@ -186,15 +186,11 @@ PyObject* load(PyObject*, PyObject* args) {
     void* slot = loaded ? dlsym(loaded, "gb_parallelFor") : nullptr;  // see loaded.h
     if (!slot) return PyErr_Format(PyExc_OSError, "%s", dlerror());
     *static_cast<void (**)(long long, void (*)(void*, long long), void*)>(slot) = gb::parallelFor;
-    static const char* const moves[] = {"gather", "scatter"};
-    for (const char* move : moves) {
-        char theirs[64], ours[64];
-        PyOS_snprintf(theirs, sizeof theirs, "gb_%s", move);
-        PyOS_snprintf(ours, sizeof ours, "gb_%s_%s", isa, move);
-        void* function = (slot = dlsym(loaded, theirs)) ? dlsym(library, ours) : nullptr;
-        if (!function) return PyErr_Format(PyExc_OSError, "%s", dlerror());
-        *static_cast<void**>(slot) = function;
-    }
+    char name[64];
+    PyOS_snprintf(name, sizeof name, "gb_%s_reduce", isa);
+    void* reduce = (slot = dlsym(loaded, "gb_reduce")) ? dlsym(library, name) : nullptr;
+    if (!reduce) return PyErr_Format(PyExc_OSError, "%s", dlerror());
+    *static_cast<void**>(slot) = reduce;
     return PyLong_FromVoidPtr(loaded);
 }
 

@@ -1,4 +1,4 @@
-#include "export.h"
+#include "gemm/blocks.h"
 #include "threads.h"
 
 namespace GB_ISA {
@@ -11,7 +11,9 @@ namespace {
 
 constexpr i64 TILE = 512;
 constexpr i64 SHORT_RUN = 128;            // below this, a tile takes in several runs
+constexpr i64 TINY_RUN = 8;               // below this, runs are moved across rather than along
 constexpr i64 SQUARE = 16;
+constexpr i64 STRIP = 2 * SQUARE;
 
 // A place in a job's space, and each operand's offset there.
 struct Cursor {
@@ -42,22 +44,39 @@ struct alignas(64) Tiles { char of[MAX_OPERANDS][TILE * 8]; };
 
 FN void fetchAhead(const MapJob& job, void* const* runs, const Tiles& tiles, i64 n) {
     for (int k = 1; k < job.count; k++)
-        if (runs[k] != tiles.of[k]) fetchPast(runs[k], n * bytesOf(job.operands[k].stored));
+        if (runs[k] != tiles.of[k] && runs[k] != runs[k - 1]) fetchPast(runs[k], n * bytesOf(job.operands[k].stored));
+}
+
+i64 widestBytes(const MapJob& job) {
+    i64 widest = 1;
+    for (int k = 0; k < job.count; k++) widest = greater(widest, greater(bytesOf(job.operands[k].wanted), bytesOf(job.operands[k].stored)));
+    return widest;
+}
+
+// Whether input k is the one before it over again, as where it holds the place of a number.
+bool isTwin(const MapJob& job, int k) {
+    const Operand &a = job.operands[k - 1], &b = job.operands[k];
+    bool same = k > 1 && a.base == b.base && a.stored == b.stored && a.wanted == b.wanted;
+    for (int axis = 0; axis < job.space.rank; axis++) same &= job.space.strides[k - 1][axis] == job.space.strides[k][axis];
+    return same;
 }
 
 // Each call of the loop stays within one run.
 void mapLongRuns(const MapJob& job, i64 position, i64 end, bool streamed) {
     Tiles tiles;
     const Operand& out = job.operands[0];
-    bool tiled = streamed;
+    bool tiled = streamed, twins[MAX_OPERANDS];
     for (int k = 0; k < job.count; k++) tiled |= !job.operands[k].inPlace(0, job.space.strides[k][0]);
+    for (int k = 1; k < job.count; k++) twins[k] = tiled && isTwin(job, k);
+    const i64 tile = TILE * 8 / widestBytes(job), longest = streamed ? greater(TILE / 4, tile / 8) : tiled ? tile : end;
 
     for (Cursor cursor(job, position); position < end;) {
-        const i64 n = lesser(lesser(cursor.leftInRun(), end - position), streamed ? TILE / 4 : tiled ? TILE : end);
+        const i64 n = lesser(lesser(cursor.leftInRun(), end - position), longest);
         void* target = out.inPlace(cursor.offsets[0], job.space.strides[0][0]);
         void* runs[MAX_OPERANDS] = {target && !streamed ? target : tiles.of[0]};
         for (int k = 1; k < job.count; k++)
-            runs[k] = const_cast<void*>(job.operands[k].read(cursor.offsets[k], job.space.strides[k][0], n, tiles.of[k]));
+            runs[k] = twins[k] ? runs[k - 1]
+                               : const_cast<void*>(job.operands[k].read(cursor.offsets[k], job.space.strides[k][0], n, tiles.of[k]));
         if (streamed) fetchAhead(job, runs, tiles, n);
         job.loop(job.functor, runs, n);
         if (streamed) stream(static_cast<char*>(target), tiles.of[0], n * bytesOf(out.stored));
@@ -81,6 +100,21 @@ bool repeats(const MapJob& job, int k) {
     return true;
 }
 
+template <class T> void transpose(void* to, i64 toStep, const void* from, i64 fromStep, i64 n, i64 runs) {
+    gemm::copyRows(gemm::Matrix<T>{static_cast<const T*>(from), 1, fromStep}, runs, n, static_cast<T*>(to), toStep);
+}
+
+// A Converter's work, by the quickest way for its steps.
+void moveBlock(TypeCode toType, void* to, Steps toSteps, TypeCode type, const void* from, Steps steps, i64 n, i64 runs) {
+    const bool transposes = toSteps.along == 1 && steps.between == 1 && steps.along != 1 && n % SQUARE == 0;
+    if (transposes && toType == type && bytesOf(type) >= 4)
+        (bytesOf(type) == 4 ? transpose<f32> : transpose<f64>)(to, toSteps.between, from, steps.along, n, runs);
+    else if (n < TINY_RUN)
+        CONVERTERS[toType][type](to, {toSteps.between, toSteps.along}, from, {steps.between, steps.along}, runs, n);
+    else
+        CONVERTERS[toType][type](to, toSteps, from, steps, n, runs);
+}
+
 // Copies `count` whole runs of an operand, from run `first` on, between memory and a tile.
 void moveRuns(const MapJob& job, int k, i64 first, i64 count, char* tile) {
     const Operand& operand = job.operands[k];
@@ -97,8 +131,8 @@ void moveRuns(const MapJob& job, int k, i64 first, i64 count, char* tile) {
             continue;
         }
         char* memory = static_cast<char*>(operand.base) + offsets[k] * bytesOf(operand.stored);
-        if (k > 0) CONVERTERS[operand.wanted][operand.stored](tile, inTile, memory, inMemory, length, runs);
-        else CONVERTERS[operand.stored][operand.wanted](memory, inMemory, tile, inTile, length, runs);
+        if (k > 0) moveBlock(operand.wanted, tile, inTile, operand.stored, memory, inMemory, length, runs);
+        else moveBlock(operand.stored, memory, inMemory, operand.wanted, tile, inTile, length, runs);
     }
 }
 
@@ -137,25 +171,25 @@ bool hasTransposedInput(const MapJob& job) {
         if (job.operands[k].stored >= IOTA) return false;
         found |= job.space.rank > 1 && greater(strides[0], -strides[0]) >= SQUARE && greater(strides[1], -strides[1]) == 1;
     }
-    return found && job.space.sizes[0] >= SHORT_RUN;
+    return found && job.space.sizes[0] >= SHORT_RUN && job.space.sizes[1] >= SQUARE / 2;
 }
 
-// Works through the two inner axes a square at a time, so that the lines that a square touches are used up in it.
-void mapSquares(const MapJob& job) {
+// Works through the two inner axes in narrow strips, so that the lines that a tile touches are used up in it.
+void mapStrips(const MapJob& job) {
     const auto& space = job.space;
-    const i64 bands = divideUp(space.sizes[1], SQUARE);
+    const i64 height = 4 * SQUARE, bands = divideUp(space.sizes[1], height);
     gb::parallelFor(bands * (space.runs() / space.sizes[1]), [&](i64 task) {
-        const i64 top = task % bands * SQUARE;
-        MapJob square = job;
-        square.space.rank = 2;
-        square.space.sizes[1] = lesser(SQUARE, space.sizes[1] - top);
-        for (i64 left = 0; left < space.sizes[0]; left += SQUARE) {
+        const i64 top = task % bands * height;
+        MapJob strip = job;
+        strip.space.rank = 2;
+        strip.space.sizes[1] = lesser(height, space.sizes[1] - top);
+        for (i64 left = 0; left < space.sizes[0]; left += STRIP) {
             i64 offsets[MAX_OPERANDS] = {};
             space.advance(offsets, task / bands * space.sizes[1] + top, left, job.count);
             for (int k = 0; k < job.count; k++)
-                square.operands[k].base = static_cast<char*>(job.operands[k].base) + offsets[k] * bytesOf(job.operands[k].stored);
-            square.space.sizes[0] = lesser(SQUARE, space.sizes[0] - left);
-            mapShortRuns(square, 0, square.space.count(), false);
+                strip.operands[k].base = static_cast<char*>(job.operands[k].base) + offsets[k] * bytesOf(job.operands[k].stored);
+            strip.space.sizes[0] = lesser(STRIP, space.sizes[0] - left);
+            mapShortRuns(strip, 0, strip.space.count(), false);
         }
     });
 }
@@ -198,18 +232,9 @@ void MapLoop::ragged(const void* functor, void* const* tiles, i64 n) const {
 
 Converter converterFor(TypeCode to, TypeCode from) { return CONVERTERS[to][from]; }
 
-// For loaded.h.
-VISIBLE void SYMBOL(GB_ISA, gather, )(const Operand& from, i64 offset, i64 stride, i64 n, void* tile) {
-    from.gather(offset, stride, n, tile);
-}
-
-VISIBLE void SYMBOL(GB_ISA, scatter, )(const Operand& to, i64 offset, i64 stride, i64 n, void* tile) {
-    to.scatter(offset, stride, n, tile);
-}
-
 void MapJob::run() const {
     const i64 total = space.count();
-    if (total >= 8 * GRAIN && hasTransposedInput(*this)) return mapSquares(*this);
+    if (total >= GRAIN && hasTransposedInput(*this)) return mapStrips(*this);
     const Operand& out = operands[0];
     bool streamed = CAN_STREAM && total * bytesOf(out.stored) >= STREAMED_BYTES && out.inPlace(0, 1) && isContiguous(*this, 0);
     for (int k = 1; k < count; k++) streamed &= operands[k].base != out.base;
@@ -217,7 +242,8 @@ void MapJob::run() const {
     // Equal shares, and no more than 256 of them: a long share keeps the prefetchers busy.
     const bool shortRuns = space.rank > 1 && space.sizes[0] < SHORT_RUN;
     const i64 unit = shortRuns ? 16 * space.sizes[0] : 64;
-    const i64 share = divideUp(divideUp(total, lesser(divideUp(total * loop.cost, GRAIN), 256LL)), unit) * unit;
+    const i64 tasks = divideUp(total * loop.cost * lesser(widestBytes(*this), 4LL), 4 * GRAIN);  // GRAIN is of 4 bytes each
+    const i64 share = divideUp(divideUp(total, lesser(tasks, 256LL)), unit) * unit;
     gb::parallelFor(divideUp(total, share), [&](i64 task) {
         const i64 first = task * share, end = lesser(total, first + share);
         (shortRuns ? mapShortRuns : mapLongRuns)(*this, first, end, streamed);

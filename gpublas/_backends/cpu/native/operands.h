@@ -4,11 +4,14 @@
 #include "functor.h"
 
 // Says that the next loop's iterations touch no common element. GCC's `omp simd` would turn each struct in the body into
-// an array of them, and then give up.
+// an array of them, and then give up. VECTORISED also keeps GCC from unrolling a short loop before it can vectorise it,
+// and the remainder of a long one, which only costs build time.
 #ifdef __clang__
 #define INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
+#define VECTORISED INDEPENDENT
 #else
 #define INDEPENDENT _Pragma("GCC ivdep")
+#define VECTORISED INDEPENDENT _Pragma("GCC unroll 1")
 #endif
 
 constexpr int MAX_OPERANDS = 7;
@@ -41,7 +44,8 @@ struct Operand {
 
     // The address of a run, if it can be used where it is.
     FN void* inPlace(i64 offset, i64 stride) const {
-        return stored == wanted && stride == 1 ? static_cast<char*>(base) + offset * bytesOf(stored) : nullptr;
+        const bool sameBits = stored == wanted || (stored == I8 && wanted == U8);
+        return sameBits && stride == 1 ? static_cast<char*>(base) + offset * bytesOf(stored) : nullptr;
     }
 
     FN const void* read(i64 offset, i64 stride, i64 n, void* tile) const {

@@ -16,27 +16,38 @@ template <class S> struct InOrder {
     i64 site, step;
     Extent extent;
 
-    // Threads share the columns out.
+    // Threads share the columns of long runs out, and the places of shorter ones.
     template <class Combine> FN void walk(Combine combine) const {
-        shareOut(extent.columns, extent.rows, 1024, [this, combine](i64 first, i64 end) {
-            const InOrder own = *this;  // which no store can alias
-            const auto eachRun = [&own](auto visit) {
-                for (i64 k = 0; k < own.extent.rows; k++) {
-                    const RunPlaces& places = own.job.places;
-                    i64 place = places.of[k];
-                    if (places.good(place) || (own.site && accepts(place, places.bound, own.fault, own.site)))
-                        visit(own.job.x + places.offset(place * own.step, 0), own.job.values + k * own.job.rowStep);
-                }
-            };
-            if (own.extent.columns == 1) return eachRun([=](S* run, const S* row) { combine(*run, *row); });
-            eachRun([=, stride = own.job.places.stride, along = own.job.columnStep](S* run, const S* row) {
-                if (stride == 1 && along == 1) {
-                    INDEPENDENT
-                    for (i64 j = first; j < end; j++) combine(run[j], row[j]);
-                } else {
-                    for (i64 j = first; j < end; j++) combine(run[j * stride], row[j * along]);
-                }
-            });
+        const i64 parts = lesser<i64>(gb::threadCount(), divideUp(extent.rows * extent.columns, GRAIN));
+        const bool byPlaces = extent.columns >= 16 && extent.columns < 1024 * parts;
+        if (byPlaces) {
+            const i64 share = divideUp(job.places.bound, parts);
+            gb::parallelFor(parts, [&](i64 part) { walkPart(combine, 0, extent.columns, part * share, share); });
+        } else {
+            shareOut(extent.columns, extent.rows, 1024, [&](i64 first, i64 end) { walkPart(combine, first, end, 0, job.places.bound); });
+        }
+    }
+
+    // The columns from `first` to `end`, at `count` places from `lowest` on.
+    template <class Combine> __attribute__((noinline)) void walkPart(Combine combine, i64 first, i64 end, i64 lowest, i64 count) const {
+        const InOrder own = *this;  // which no store can alias
+        const auto eachRun = [&own](auto visit) {
+            for (i64 k = 0; k < own.extent.rows; k++) {
+                const RunPlaces& places = own.job.places;
+                i64 place = places.of[k];
+                if (places.good(place) || (own.site && accepts(place, places.bound, own.fault, own.site)))
+                    visit(place, own.job.x + places.offset(place * own.step, 0), own.job.values + k * own.job.rowStep);
+            }
+        };
+        if (own.extent.columns == 1) return eachRun([=](i64, S* run, const S* row) { combine(*run, *row); });
+        eachRun([=, stride = own.job.places.stride, along = own.job.columnStep](i64 place, S* run, const S* row) {
+            if (u64(place - lowest) >= u64(count)) return;
+            if (stride == 1 && along == 1) {
+                VECTORISED
+                for (i64 j = first; j < end; j++) combine(run[j], row[j]);
+            } else {
+                for (i64 j = first; j < end; j++) combine(run[j * stride], row[j * along]);
+            }
         });
     }
 };

@@ -9,17 +9,16 @@ struct Team {
     template <class S> FN const S* keep(i64, const S* row) const { return row; }  // the cache does that
 
     template <class Body, class... P> FN void each(i64 n, Body body, P*... pointers) const {
-        INDEPENDENT
+        VECTORISED
         for (i64 j = 0; j < n; j++) visit(body, j, Held<P>{pointers + j}...);
     }
 
     template <class M, class Term, class... P> FN auto reduce(i64 n, M monoid, Term term, P*... pointers) const {
         constexpr i64 BLOCK = 8192;  // bounds the rounding error of a long row
-        const auto termAt = [&](i64 j) __attribute__((always_inline)) { return visit(term, j, Held<P>{pointers + j}...); };
-        auto total = monoid.identity();
-        for (i64 first = 0; first < n; first += BLOCK)
-            total = monoid.combine(total, foldRange(monoid, first, lesser(n, first + BLOCK), termAt));
-        return total;
+        const auto termAt = [&](i64 j) INLINED { return visit(term, j, Held<P>{pointers + j}...); };
+        auto lanes = identities(monoid);
+        for (i64 first = 0; first < n; first += BLOCK) addToLanes(monoid, lanes, first, lesser(n, first + BLOCK), termAt);
+        return foldLanes(monoid, lanes);
     }
 
     // An element in a register.
@@ -77,7 +76,7 @@ template <class F> struct EachKernel {
         const i64 columns = extent.columns;
         for (i64 row = first / columns; row * columns < end; row++) {
             const i64 last = lesser(columns, end - row * columns);
-            INDEPENDENT
+            VECTORISED
             for (i64 column = greater(0LL, first - row * columns); column < last; column++) local(row, column, columns);
         }
     }
