@@ -6,6 +6,8 @@
 
 namespace GB_ISA::gemm {
 
+constexpr i64 NOTICE_ELEMENTS = 8 << 10, NOTICE_COLUMNS = 512;  // enough to repay a call of the epilogue, and each row
+
 // Tells an epilogue, if there is one, of finished blocks in the part of C that starts at (row, column).
 struct Notice {
     const gb::Epilogue* epilogue = nullptr;
@@ -15,8 +17,14 @@ struct Notice {
     FN void operator()(i64 i, i64 j, i64 rows, i64 columns) const {
         if (epilogue) epilogue->run(epilogue->context, group, row + i, column + j, rows, columns);
     }
+
+    // The columns of an m × n part are finished up to `right`, and it has had those up to `told`. They may wait for more.
+    FN void ofColumns(i64& told, i64 right, i64 m, i64 n) const {
+        if (right < n && (right - told < NOTICE_COLUMNS || m * (right - told) < NOTICE_ELEMENTS)) return;
+        (*this)(0, told, m, right - told);
+        told = right;
+    }
 };
-constexpr i64 NOTICE_ELEMENTS = 8 << 10;  // enough to repay a call of the epilogue
 
 // Copies a matrix to rows `stride` apart, widened, and padded with zeros to whole vectors.
 template <class S> void copyRows(Matrix<S> from, i64 rows, i64 columns, Wide<S>* to, i64 stride);

@@ -91,7 +91,8 @@ template <class T> Grid chooseGrid(Shape shape, i64 products, i64 wanted, i64 th
         const i64 height = evenPiece(shape.m, lesser(tallest, divideUp(shape.m, divideUp(wanted, across))));
         const Grid grid{height, width, divideUp(shape.m, height), divideUp(shape.n, width)};
         const f64 rounds = divideUp(products * grid.down * grid.across, threads);
-        const f64 time = rounds * (f64(height) * width + 16 * width + 8 * height);
+        // Cuts between columns also leave each row of C in several caches, which slows the kernel that reads it next.
+        const f64 time = rounds * (f64(height) * width + 16 * width + 24 * height);
         if (across == fewest || time < least) best = grid, least = time;
     }
     return best;

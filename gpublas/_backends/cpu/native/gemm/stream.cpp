@@ -113,7 +113,7 @@ void multiplyStream(Matrix<S> a, Matrix<S> b, Shape shape, const Output<O>& out,
             }
         }
         finishBlock<O>({sums, width, 1}, m, right - left, out.from(0, left));
-        if (right == n || m * (right - told) >= NOTICE_ELEMENTS) then(0, told, m, right - told), told = right;
+        then.ofColumns(told, right, m, n);
     }
 }
 

@@ -232,10 +232,9 @@ void multiplyTilesOf(Matrix<S> a, Matrix<S> b, Shape shape, i64 depth, const Out
                     fetcher = {b.from(nextP, nextJ), lesser(depth, k - nextP), lesser(width, n - nextJ), steps};
                 blockOfB.whole.fetcher = &fetcher;
                 blockOfB.multiply(copiesA ? copy.at(aCopy) : asWords<E>(a.from(i, p)), block.m, out.after(p).from(i, j));
-                const i64 right = j + block.n;
                 if (p + depth < k) continue;
                 if (height < m) then(i, j, block.m, block.n);
-                else if (right == n || m * (right - told) >= NOTICE_ELEMENTS) then(0, told, m, right - told), told = right;
+                else then.ofColumns(told, j + block.n, m, n);
             }
         }
     }
