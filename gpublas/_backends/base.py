@@ -287,6 +287,16 @@ class Bundle(NamedTuple):
 Descriptor = Loop | Gemm | Trsm | Syrk | Lapack | Conv | RawLaunch | Chain | Bundle
 """All that is fixed about a launch."""
 
+
+class Place(NamedTuple):
+    """A word in the head of one of a graph's commands, which holds one of the call's addresses plus `offset` bytes."""
+
+    command: int
+    word: int
+    address: int
+    offset: int
+
+
 LEGACY_STREAM = 1
 
 
@@ -439,6 +449,15 @@ class Backend(ABC):
     @abstractmethod
     def capture(self, commands: Sequence[tuple[Command, bytes]]) -> Callable[[], None]:
         """A function that queues all of `commands`, each with its head, in one call. Nothing runs now."""
+
+    def captureMoving(
+        self, commands: Sequence[tuple[Command, bytes]], places: Sequence[Place]
+    ) -> Callable[..., None] | None:
+        """As `capture`, but each call takes the addresses for `places`, which are in the commands' order.
+
+        None where a graph's addresses are fixed.
+        """
+        return None
 
     @abstractmethod
     def mark(self) -> Any:

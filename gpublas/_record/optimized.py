@@ -1,15 +1,18 @@
 """A recording that keeps only what is observable, and so can be rewritten by the passes and laid out in an arena."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from gpublas._backends.base import Role
+from gpublas._core import tape
 from gpublas._core.array import GPUArray, wrap
 from gpublas._core.expiry import hasValues
 from gpublas._interrupts import uninterrupted
 from gpublas._record.arena import Arena, Life, Plan, layOut, livesOf
 from gpublas._record.arguments import leavesOf, replaceArrays
 from gpublas._record.attributes import arraysHeldBy
+from gpublas._record.direct import DirectReplay, Movable, directReplay
 from gpublas._record.log import Log
 from gpublas._record.ops import Buffer, Step
 from gpublas._record.passes import PASSES
@@ -36,6 +39,7 @@ class OptimizedRecording(Recording):
     """
 
     _plan: Plan | None = None
+    _direct: DirectReplay | None = None
     _version = -1  # of the arena, when the Buffers got their addresses
 
     @uninterrupted
@@ -64,10 +68,10 @@ class OptimizedRecording(Recording):
         self._reach([array for array in self._reached if hasValues(array)])
         self._written &= self._reachedOwners
 
-    def replay(self, arrays: Sequence[GPUArray]) -> Any:
+    def _run(self, arrays: Sequence[GPUArray]) -> Callable[[GPUArray], GPUArray]:
         if self._version != self._arena.version:
             self._place(self._plan or self._optimize())
-        return Recording.replay(self, arrays)  # `super()` would show in a small step
+        return self._direct(arrays) if self._direct and not tape.watchers else super()._run(arrays)
 
     def _optimize(self) -> Plan:
         step = Step(self.ops, frozenset(window.buffer for window in self._windows if window.life.last == _END))
@@ -88,7 +92,19 @@ class OptimizedRecording(Recording):
             buffer.address = blocks[slot].address + offset
         for window in self._windows:
             window.view._ptr = window.buffer.address + window.offset
+        self._direct = None if self._copiesBack else directReplay(self.ops, self._copies, self._movables())
         self._version = self._arena.version
+
+    def _movables(self) -> list[Movable]:
+        """The arguments and results that are dense, and alone in their memory."""
+        sharers = Counter(window.buffer for window in self._windows)
+        strided = {id(view) for index, _, view in self._copies if not self._layouts[index].contiguous}
+        return [
+            Movable(view, buffer, offset)
+            for view, buffer, offset, life, _ in self._windows
+            if sharers[buffer] == 1 and view._layout.contiguous and id(view) not in strided
+            if life.last == _START or (view.nbytes == buffer.nbytes and not offset)
+        ]
 
 
 def _staying(log: Log, call: Call) -> Iterator[GPUArray]:

@@ -173,6 +173,16 @@ class Recording(Rehearsal):
         return (not self._alignments or self.alignedFor(args)) and attributesAre(self._facts)
 
     def replay(self, arrays: Sequence[GPUArray]) -> Any:
+        forCaller = self._run(arrays)
+        setItems(self._bindings)
+        for attributes, name in self._deletions:
+            attributes.pop(name, None)
+        for action in self._log.effects:
+            action()
+        return None if self._result is None else replaceArrays(self._result, forCaller)
+
+    def _run(self, arrays: Sequence[GPUArray]) -> Callable[[GPUArray], GPUArray]:
+        """Does the device's work, and returns the function that gives the caller's array for each result."""
         if self._graphs is None:
             self._graphs = list(compiled(self.ops))
 
@@ -185,13 +195,7 @@ class Recording(Rehearsal):
                 graph()
         for index, buffer in self._copiesBack:
             copyInto("record", arrays[index], buffer)
-
-        setItems(self._bindings)
-        for attributes, name in self._deletions:
-            attributes.pop(name, None)
-        for action in self._log.effects:
-            action()
-        return None if self._result is None else replaceArrays(self._result, GPUArray.copy)
+        return GPUArray.copy
 
 
 @uninterrupted

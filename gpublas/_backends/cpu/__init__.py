@@ -20,6 +20,7 @@ from gpublas._backends.base import (
     Gemm,
     Geometry,
     Kernel,
+    Place,
     Reduction,
     Space,
     Syrk,
@@ -122,7 +123,10 @@ class CpuBackend(Backend):
         return self._command(f"syrk_{syrk.type}", SYRK_HEAD.size, tail, long)
 
     def capture(self, commands: Sequence[tuple[Command, bytes]]) -> Callable[[], None]:
-        return _native.CommandList(tuple(commands))
+        return self.captureMoving(commands, ())
+
+    def captureMoving(self, commands: Sequence[tuple[Command, bytes]], places: Sequence[Place]) -> Callable[..., None]:
+        return _native.CommandList(tuple(commands), tuple(places))
 
     def mark(self) -> float:
         return time.perf_counter()

@@ -101,15 +101,29 @@ struct Step {
     Py_ssize_t bytes;
 };
 
+// A word of the steps that each call sets to one of its addresses plus an offset.
+struct Place {
+    Py_ssize_t at, address, offset;
+};
+
 struct CommandList {
-    PyObject_VAR_HEAD  // the size is that of the steps
-    alignas(Step) char steps[1];
+    PyObject_VAR_HEAD  // the size is that of `memory`
+    Py_ssize_t placeCount;
+    alignas(Step) char memory[1];  // the places, then the steps
+
+    Place* places() { return reinterpret_cast<Place*>(memory); }
+    char* steps() { return memory + placeCount * sizeof(Place); }
 };
 
 PyObject* callCommandList(PyObject* self, PyObject* args, PyObject*) {
-    if (!PyArg_ParseTuple(args, ":CommandList")) return nullptr;
-    const char* first = reinterpret_cast<CommandList*>(self)->steps;
-    const char* end = first + Py_SIZE(self);
+    CommandList& list = *reinterpret_cast<CommandList*>(self);
+    for (const Place* place = list.places(); place < list.places() + list.placeCount; place++) {
+        PyObject* number = PyTuple_GetItem(args, place->address);
+        const long long address = number ? PyLong_AsLongLong(number) : -1, word = address + place->offset;
+        if (address == -1 && PyErr_Occurred()) return nullptr;
+        std::memcpy(list.steps() + place->at, &word, sizeof word);
+    }
+    const char *first = list.steps(), *end = list.memory + Py_SIZE(self);
     return run(true, [=] {
         for (const char* next = first; next < end;) {
             const Step* step = reinterpret_cast<const Step*>(next);
@@ -120,25 +134,36 @@ PyObject* callCommandList(PyObject* self, PyObject* args, PyObject*) {
 }
 
 PyObject* newCommandList(PyTypeObject* type, PyObject* args, PyObject*) {
-    PyObject* pairs;
-    if (!PyArg_ParseTuple(args, "O!", &PyTuple_Type, &pairs)) return nullptr;
+    PyObject *pairs, *places;
+    if (!PyArg_ParseTuple(args, "O!O!", &PyTuple_Type, &pairs, &PyTuple_Type, &places)) return nullptr;
     Command* command;
     PyObject* head;
     const auto take = [&](Py_ssize_t i) {
         return PyArg_Parse(PyTuple_GET_ITEM(pairs, i), "(O!O)", commandType, &command, &head) && command->accepts(head);
     };
 
-    Py_ssize_t size = 0;
-    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(pairs); size += sizeof(Step) + command->structBytes(), i++)
+    const Py_ssize_t count = PyTuple_GET_SIZE(pairs), placeCount = PyTuple_GET_SIZE(places);
+    Py_ssize_t size = placeCount * sizeof(Place);
+    for (Py_ssize_t i = 0; i < count; size += sizeof(Step) + command->structBytes(), i++)
         if (!take(i)) return nullptr;
     PyObject* self = type->tp_alloc(type, size);
     if (!self) return nullptr;
-    char* next = reinterpret_cast<CommandList*>(self)->steps;
-    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(pairs) && take(i); i++) {
-        new (next) Step{command->function, command->structBytes()};
-        command->assemble(next + sizeof(Step), head);
-        next += sizeof(Step) + command->structBytes();
+    CommandList& list = *reinterpret_cast<CommandList*>(self);
+    list.placeCount = placeCount;
+
+    Py_ssize_t at = 0, placed = 0;
+    for (Py_ssize_t i = 0; i < count && !PyErr_Occurred() && take(i); at += command->structBytes(), i++) {
+        new (list.steps() + at) Step{command->function, command->structBytes()};
+        at += sizeof(Step);
+        command->assemble(list.steps() + at, head);
+        for (Py_ssize_t step, word, address, offset; placed < placeCount; placed++) {
+            const bool valid = PyArg_Parse(PyTuple_GET_ITEM(places, placed), "(nnnn)", &step, &word, &address, &offset);
+            if (!valid || step != i || word < 0 || word >= command->headBytes / 8) break;
+            list.places()[placed] = {at + 8 * word, address, offset};
+        }
     }
+    if (placed < placeCount && !PyErr_Occurred()) PyErr_Format(PyExc_ValueError, "place %zd is in no head, or out of order", placed);
+    if (PyErr_Occurred()) Py_CLEAR(self);
     return self;
 }
 
@@ -242,7 +267,7 @@ PyType_Spec commandSpec = {"gpublas._backends.cpu._native.Command", sizeof(Comma
                            Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_VECTORCALL | Py_TPFLAGS_IMMUTABLETYPE, commandSlots};
 
 PyType_Slot listSlots[] = {{Py_tp_new, (void*)newCommandList}, {Py_tp_call, (void*)callCommandList}, {}};
-PyType_Spec listSpec = {"gpublas._backends.cpu._native.CommandList", offsetof(CommandList, steps), 1,
+PyType_Spec listSpec = {"gpublas._backends.cpu._native.CommandList", offsetof(CommandList, memory), 1,
                         Py_TPFLAGS_DEFAULT | Py_TPFLAGS_IMMUTABLETYPE, listSlots};
 
 PyMethodDef functions[] = {
