@@ -14,7 +14,7 @@ from layers._core.checks import ModuleError, ModuleTypeError
 from layers._core.module import Module
 from layers._modules.lora import LoRALinear
 
-# What Module and the built-in layers keep for themselves. The file has it in other forms, or a load derives it again.
+# Attributes that are not saved as such, because the file has them in another form or a load derives them again.
 BOOKKEEPING = frozenset(
     {"name", "train", "calctype", "_vars", "_adopted", "_device", "_versionToken", "_freezesNewVars", "_addsLoss"}
 )
@@ -50,7 +50,7 @@ def isBuiltIn(kind: type) -> bool:
 
 
 def foundationOf(kind: type[Module]) -> type[Module]:
-    """The built-in class whose constructor a load calls. A Composite's is Module's, as its children are attributes."""
+    """The built-in class whose constructor a load calls. For a Composite that is Module: all else is attributes."""
     return Module if issubclass(kind, Composite) else next(base for base in kind.__mro__ if isBuiltIn(base))
 
 

@@ -9,7 +9,10 @@ _MOST_PLACES = 2_000_000
 
 
 def checkLimits(parts: list[Any], error: Callable[[str], Exception]) -> None:
-    """A layer that is held twice has two places, so n containers can describe 2ⁿ places, and all are counted."""
+    """Raises `error(problem)` if the description is too large or too deep.
+
+    A layer counts once for each place where it is held, since n containers that each hold the next twice make 2ⁿ.
+    """
     if len(parts) > _MOST_PARTS:
         raise error(f"has {len(parts):,} layers and arrays, and the limit is {_MOST_PARTS:,}")
     depths: list[int] = []
@@ -25,7 +28,7 @@ def checkLimits(parts: list[Any], error: Callable[[str], Exception]) -> None:
                 raise error("is too large: its attributes nest too deeply, or its layers are held in too many places")
             if type(value) is dict and type(index := value.get("part")) is int and 0 <= index < len(sizes):
                 depth, size = max(depth, depths[index]), size + sizes[index]
-            elif type(value) in (dict, list):
+            if type(value) in (dict, list):  # a dict of attributes may have one called "part" beside others
                 items = value.values() if type(value) is dict else value
                 waiting += [(item, nesting + 1) for item in items if type(item) in (dict, list)]
         if depth > DEEPEST:

@@ -1,6 +1,7 @@
 """From a description and its tensors to a module. Nothing in the file is trusted."""
 
 import dataclasses
+from collections.abc import Iterable
 from enum import Enum
 from typing import Any
 
@@ -37,7 +38,7 @@ class Reader:
                 self._built.append(self._part(part))
             except NotAllowed as error:
                 name = hooks.brief(error.args[0])
-                raise self._file.error(f"uses {name}, which is not built in; list it in classes=") from None
+                raise self._file.error(f"uses {name}, which must be listed in classes=") from None
             except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
                 raise self._file.error(f"has a damaged description in part {index}: {error!s:.300}") from error
         if not self._built or not isinstance(model := self._built[-1], Module):
@@ -63,6 +64,8 @@ class Reader:
             case {"generator": [key, dict(draws)]}:
                 seek(key, draws, generator := Generator())
                 return generator
+            case {"value": value}:
+                return self._value(value)
         raise ValueError("it is no layer, Variable or array")
 
     def _read(self, name: str) -> HostArray:
@@ -121,7 +124,7 @@ class Reader:
         return var
 
     def _layer(self, kind: type[Module], part: dict[str, Any]) -> Module:
-        """The built-in constructor checks the settings. The file's Variables then take the place of its blank ones."""
+        """Calls the built-in constructor, which checks the settings, and then replaces its blank Variables."""
         layer, foundation = object.__new__(kind), foundationOf(kind)
         variables, settings = self._values(part.get("vars", {})), self._values(part.get("settings", {}))
         _require(all(isinstance(var, Variable) for var in variables.values()), "one of its vars is no Variable")
@@ -142,10 +145,10 @@ class Reader:
         layer._freezesNewVars = bool(part.get("frozen"))
         if isinstance(layer, Container):
             _giveChildren(layer, self._values(part.get("children", {})))
-        self._giveAttributes(layer, self._values(part.get("attributes", {})), part.get("assigned", []))
+        self._giveAttributes(layer, self._values(part.get("attributes", {})), dict.fromkeys(part.get("assigned", [])))
         return layer
 
-    def _giveAttributes(self, layer: Module, attributes: dict[str, Any], assigned: list[str]) -> None:
+    def _giveAttributes(self, layer: Module, attributes: dict[str, Any], assigned: Iterable[str]) -> None:
         kind = type(layer)
         for name in attributes:
             isReserved = name in bookkeepingOf(foundationOf(kind)) or name in layer._vars
@@ -178,7 +181,10 @@ def _dtypeOf(name: str) -> hooks.DType:
 def _placeholdersFor(
     parents: dict[str, Any], inputs: list[str], outputs: list[Any], lists: list[bool]
 ) -> dict[str, Any]:
-    """Graph's arguments, for this wiring of layers whose names are the keys. A child's own name may be another."""
+    """The arguments for a Graph with this wiring, and with an Identity in the place of each child.
+
+    A Graph takes its keys from its layers' names, and a child that replaced another may have a different name.
+    """
     nodes: dict[str, Node] = {}
 
     def sources(wires: list[Any]) -> list[Any]:

@@ -25,10 +25,21 @@ _OTHER_TENSORS = ".model."  # no Variable's name begins with a dot
 
 
 class Writer:
-    """`parts` describes each layer, Variable, array and Generator once, after all that it holds. The module is last."""
+    """Describes a module as a list of `parts`, and collects its `tensors`.
+
+    Each layer, Variable, array and Generator is one part, as is a list, set, dict or dataclass that is held in several
+    places. A part comes after all that it holds, so the module is the last.
+    """
 
     def __init__(self, module: Module) -> None:
+        self._repeated: dict[int, object] = {}  # by id, the lists and the like that were met more than once
+        self._describe(module)
+        if self._repeated:  # each was written out where it was first met
+            self._describe(module)
+
+    def _describe(self, module: Module) -> None:
         self.parts: list[dict[str, Any]] = []
+        self._met: dict[int, object] = {}
         self._places: dict[int, int | None] = {}  # by id; None while a part is being described
         self._described: list[object] = []  # keeps those ids in use
         self._names: dict[str, object] = {}
@@ -45,14 +56,21 @@ class Writer:
         return ModuleError(f"saveModel: {what} {problem}")
 
     def _value(self, value: Any, where: str, depth: int) -> Any:
-        """As JSON. What JSON has no form for becomes a dict with one key, which says what it is."""
+        """The value as JSON, or a reference to its part."""
+        isPart = isinstance(value, (Module, Variable, GPUArray, Generator)) or type(value) is np.ndarray
+        if not isPart and (type(value) in (list, set, dict) or dataclasses.is_dataclass(type(value))):
+            if id(value) in self._met:
+                self._repeated[id(value)] = value
+            self._met[id(value)], isPart = value, id(value) in self._repeated
+        return {"part": self._placeOf(value, where)} if isPart else self._spelt(value, where, depth)
+
+    def _spelt(self, value: Any, where: str, depth: int) -> Any:
+        """The value as JSON. One that JSON cannot express becomes a dict whose only key says what it is."""
         kind = type(value)
         if value is None or kind in (bool, int, str) or (kind is float and math.isfinite(value)):
             return value
-        if isinstance(value, (Module, Variable, GPUArray, Generator)) or kind is np.ndarray:
-            return {"part": self._placeOf(value, where)}
         if depth > DEEPEST // 2:
-            raise self.error(where, "nests too deeply, or contains itself")
+            raise self.error(where, "nests too deeply")
 
         def listed(items: Any) -> list[Any]:
             return [self._value(item, f"{where}[{index}]", depth + 1) for index, item in enumerate(items)]
@@ -70,7 +88,7 @@ class Writer:
             return {"dtype": value.name}
         if isinstance(value, np.generic) and value.dtype.name in hooks.DTYPES:
             return {"scalar": [value.dtype.name, self._value(value.item(), where, depth)]}
-        if isinstance(value, Enum):
+        if isinstance(value, Enum) and value.name in kind.__members__:  # a combination of flags is no member
             return {"enum": [self._nameOf(kind, where), value.name]}
         if dataclasses.is_dataclass(kind):
             fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(kind)}
@@ -100,7 +118,8 @@ class Writer:
             self.parts.append(self._part(thing, where))
             self._places[id(thing)] = len(self.parts) - 1
         if (place := self._places[id(thing)]) is None:
-            raise self.error(where, "refers to a layer that holds it, and a model file cannot hold such a cycle")
+            cycle = "refers to a layer that holds it" if isinstance(thing, Module) else "contains itself"
+            raise self.error(where, f"{cycle}, and a model file cannot hold such a cycle")
         return place
 
     def _part(self, thing: Any, where: str) -> dict[str, Any]:
@@ -112,12 +131,14 @@ class Writer:
             return {"generator": positionOf(thing)}
         if isinstance(thing, GPUArray):
             return {"array": self._tensor(thing, where)}
+        if type(thing) is not np.ndarray:
+            return {"value": self._spelt(thing, where, 0)}
         if thing.dtype.name not in hooks.DTYPES:
             raise self.error(where, f"is a NumPy array of {thing.dtype}, which a model file cannot hold")
         return {"hostArray": self._tensor(gpuarray.to_gpu(thing), where)}
 
     def _tensor(self, array: GPUArray, where: str, var: Variable | None = None) -> str:
-        """Each tensor gets memory of its own when it is loaded, so a view of a Variable would no longer follow it."""
+        """Stores an array and returns its name. It refuses a view of a Variable, which a load would make a copy."""
         neighbours = self._memories.setdefault(autodiff.serialOf(array), [])
         for other, place, otherVar in neighbours:
             if (var or otherVar) and autodiff.overlap(array, other):
@@ -153,10 +174,10 @@ class Writer:
         attributes = {
             name: value
             for name, value in state.items()
-            if name not in bookkeepingOf(foundation)
-            and not (name in settings and value is settings[name])
-            and not (isOurs and name.startswith("_"))
+            if name not in bookkeepingOf(foundation) and not (name in settings and value is settings[name])
         }
+        if isOurs and (private := next((name for name in attributes if name.startswith("_")), None)):
+            raise self.error(f"{where}.{private}", "is a private attribute of a built-in layer; drop the underscore")
         settings = {name: value.value if isinstance(value, Enum) else value for name, value in settings.items()}
         part: dict[str, Any] = {"layer": kind.__name__} if isOurs else {"userLayer": self._nameOf(kind, where)}
         part |= {"name": layer.name, "dtype": layer.calctype.name, "train": bool(layer.train)}

@@ -3,6 +3,7 @@
 import dataclasses
 import enum
 import json
+import re
 import sys
 
 import numpy as np
@@ -229,6 +230,39 @@ def test_users_classes_come_back_without_their_constructors(device, path):
     assertSame(Stack().load(path).getVar("0.W").data, net[0].W)
 
 
+class Keep(Composite):
+    def __init__(self, store):
+        super().__init__()
+        self.store = store
+
+    def forward(self, x):
+        self.store["skip"] = x
+        return x * 2
+
+
+class Skip(Keep):
+    def forward(self, x):
+        return x + self.store["skip"]
+
+
+def test_a_dict_that_layers_share_stays_shared(device, path):
+    store = {"config": Config(1, Side.left)}
+    net = Sequential([Keep(store), Skip(store)])
+    net.config, net.equal = store["config"], [[1], [1]]
+    net(gpuarray.zeros(X.shape))
+    loaded = again(net, path, Config, Side)
+    assertSame(loaded(gpuarray.to_gpu(X)), X * 2 + X)
+    assert loaded.config is loaded[1].store["config"] and loaded.equal[0] is not loaded.equal[1]
+
+
+def test_a_model_that_has_been_trained_and_used_comes_back(path):
+    net, ids = GPT(9, 8, 1, 1, 4), np.ones((4, 3), np.int32)
+    trainer = layers.Trainer(net, layers.CrossEntropy(axis=-1), layers.Adam(), 1, progress=False, keepResults=False)
+    trainer.trainFromHost(ids, ids, 2)
+    text = net.generate([1], 4)
+    assert again(net, path).generate([1], 4) == text
+
+
 class WithKernel(Product):
     def __init__(self):
         super().__init__()
@@ -262,6 +296,8 @@ def endless(net):
         (lambda net: setattr(net[0], "rows", net[0].W[:2]), r"0\.rows shares its memory with model\.0\.W"),
         (lambda net: setattr(net, "both", [lambda: 1, lambda: 2]), "second class or function called '<lambda>'"),
         (lambda net: setattr(net, "words", np.array(["a"])), "words is a NumPy array of <U1"),
+        (lambda net: setattr(net, "_words", ["a"]), r"model\._words is a private attribute of a built-in layer"),
+        (lambda net: setattr(net, "flags", re.I | re.M), "flags is a RegexFlag, which a model file cannot hold"),
         (cyclic, r"0\._parent refers to a layer that holds it"),
         (endless, "contains itself"),
     ],
@@ -285,7 +321,7 @@ def test_a_model_that_could_not_be_loaded_is_not_saved(depth, path):
 
 def test_only_listed_classes_are_built(path):
     saveModel(path, Sequential([Product()]))
-    with pytest.raises(ModuleError, match="uses 'Product', which is not built in; list it in classes="):
+    with pytest.raises(ModuleError, match="uses 'Product', which must be listed in classes="):
         loadModel(path)
     with pytest.raises(ModuleError, match="Product in classes= is no Module"):
         loadModel(path, [type("Product", (), {})])
@@ -309,7 +345,7 @@ def test_nothing_that_a_file_names_is_imported(key, name, path, monkeypatch):
     monkeypatch.syspath_prepend(path.parent)
     saveModel(path, Activation("relu"))
     rewrite(path, lambda parts: (parts[-1].pop("layer"), parts[-1].update({key: name})))
-    with pytest.raises(ModuleError, match="no layer of this release|not built in"):
+    with pytest.raises(ModuleError, match="no layer of this release|must be listed"):
         loadModel(path)
     assert "planted" not in sys.modules
 
@@ -404,6 +440,16 @@ def test_a_description_that_is_too_deep_or_too_large_is_refused_before_anything_
     saveModel(path, Sequential())
     rewrite(path, stack)
     with pytest.raises(ModuleError, match=message):
+        loadModel(path)
+
+
+def test_an_attribute_called_part_hides_nothing_from_the_limits(path):
+    def stack(parts):
+        parts += [{"attributes": {"part": 0, "a": {"part": k}, "b": {"part": k}}} for k in range(90)]
+
+    saveModel(path, Sequential())
+    rewrite(path, stack)
+    with pytest.raises(ModuleError, match="too many places"):
         loadModel(path)
 
 
