@@ -1,5 +1,6 @@
 """scikit-learn estimators that train a network. They need the `sklearn` extra; see docs/estimators.md."""
 
+import copy
 import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -29,11 +30,12 @@ __all__ = ["NeuralClassifier", "NeuralRegressor"]
 
 _PREDICTED_AT_ONCE = 1024
 _streamLock = hooks.newLock()
+_predictionLock = hooks.newLock()  # a layer keeps its output in an attribute, where another thread would replace it
 
 
 @contextmanager
 def _seeded(seed: int) -> Iterator[None]:
-    """Layers draw from the default stream, so a fit borrows it, and fits on other threads wait."""
+    """Seeds the default random stream, which layers draw from, and restores it afterwards. Other threads' fits wait."""
     with _streamLock:
         position = positionOf()
         try:
@@ -72,7 +74,7 @@ class _Neural(BaseEstimator):  # type: ignore[misc]
         self.random_state = random_state
 
     def _checked(self, X: Any, *y: Any, **options: Any) -> Any:
-        """A network from `build` may take ids, or samples of any shape."""
+        """X, or X and y, as NumPy arrays. A network from `build` may take integer ids, and samples of any shape."""
         dtype = "numeric" if self.build else [np.float64, np.float32]
         return validate_data(self, X, *y, dtype=dtype, allow_nd=self.build is not None, **options)
 
@@ -82,6 +84,7 @@ class _Neural(BaseEstimator):  # type: ignore[misc]
             net = self.build(shape[0] if len(shape) == 1 else shape, outputs)
             if not isinstance(net, Module):
                 raise TypeError(f"{name}: build returned {hooks.brief(net)}, needs a Module")
+            net = copy.deepcopy(net)  # `build` may reuse layers, and one fit must not start from another's weights
             if (got := np.shape(predict(net, X[:1]))) != (1, outputs):
                 raise ValueError(f"{name}: the network from build gives {got} for one sample, needs {(1, outputs)}")
             return net
@@ -104,6 +107,7 @@ class _Neural(BaseEstimator):  # type: ignore[misc]
             validation = (X[held], target[held], {} if weights is None else {"sampleWeights": weights[held]})
             X, target, weights = X[kept], target[kept], None if weights is None else weights[kept]
 
+        plateau = _Plateau(self.tolerance, None if validation else self.patience)
         with _seeded(int(rng.randint(2**31))):
             net = self._network(X, outputs)
             trainer = Trainer(
@@ -111,14 +115,15 @@ class _Neural(BaseEstimator):  # type: ignore[misc]
                 cost,
                 AdamW(self.learnRate, weightDecay=self.weightDecay),
                 self.batchsize,
-                callback=_Plateau(self.tolerance, None if validation else self.patience),
+                callback=plateau,
                 progress=False,
                 validation=validation,
                 patience=validation and (self.patience or self.epochs),
                 keepResults=False,
             )
             errors = trainer.trainFromHost(X, target, self.epochs, sampleWeights=weights)
-        if len(errors) == self.epochs and self.patience is not None:
+        lastGain = int(np.argmin(trainer.history["validationError"])) + 1 if validation else plateau.lastGain
+        if self.patience is not None and len(errors) - lastGain < self.patience:
             message = f"{type(self).__name__}: the error was still falling after {self.epochs} epochs; allow more"
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
         self.history_, self.n_iter_ = trainer.history, len(errors)
@@ -126,7 +131,11 @@ class _Neural(BaseEstimator):  # type: ignore[misc]
 
     def _outputs(self, X: Any) -> HostArray:
         check_is_fitted(self, "module_")
-        outputs = predict(self.module_, self._checked(X, reset=False), _PREDICTED_AT_ONCE)
+        X = self._checked(X, reset=False)
+        with _predictionLock:
+            outputs = predict(self.module_, X, _PREDICTED_AT_ONCE)
+        if np.isnan(outputs).any():
+            raise ValueError(f"{type(self).__name__}: the network gave NaN; X may be too large for {outputs.dtype}")
         return np.asarray(outputs, hooks.wide(outputs.dtype))
 
 
@@ -135,17 +144,21 @@ class _Plateau:
 
     def __init__(self, tolerance: float, patience: int | None) -> None:
         self._tolerance, self._patience = tolerance, patience
-        self._least, self._lastGain = math.inf, 0
+        self._least, self.lastGain = math.inf, 0
 
     def __call__(self, epoch: int, error: float) -> bool:
         if error < self._least - self._tolerance:
-            self._lastGain = epoch
+            self.lastGain = epoch
         self._least = min(self._least, error)
-        return self._patience is not None and epoch - self._lastGain >= self._patience
+        return self._patience is not None and epoch - self.lastGain >= self._patience
+
+
+def _dense(y: Any) -> HostArray:
+    return np.asarray(y.toarray() if hasattr(y, "toarray") else y)
 
 
 def _weighted(X: HostArray, y: HostArray, weights: Any) -> tuple[HostArray, HostArray, HostArray | None]:
-    """Without the samples whose weight is 0."""
+    """Checks the weights, drops the samples whose weight is 0, and scales the other weights to a mean of 1."""
     if weights is None:
         return X, y, None
     weights = check_array(weights, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
@@ -170,9 +183,10 @@ class NeuralClassifier(ClassifierMixin, _Neural):  # type: ignore[misc]
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Trains a new network on samples X and their labels y."""
         X, y = self._checked(X, y, multi_output=True)
-        y = y.toarray() if hasattr(y, "toarray") else y
-        check_classification_targets(y)
+        check_classification_targets(y := _dense(y))
         isMultilabel = type_of_target(y) == "multilabel-indicator"
+        if isMultilabel and not np.isin(y, (0, 1)).all():
+            raise ValueError(f"{type(self).__name__}: y has several columns of {np.unique(y)}, needs only 0 and 1")
         X, y, weights = _weighted(X, y if isMultilabel else column_or_1d(y, warn=True), sample_weight)
         classes, target = (np.arange(y.shape[1]), y > 0) if isMultilabel else np.unique(y, return_inverse=True)
         self.module_ = self._train(X, target, weights, len(classes), BCE() if isMultilabel else CrossEntropy())
@@ -204,28 +218,29 @@ class NeuralClassifier(ClassifierMixin, _Neural):  # type: ignore[misc]
 
 
 class NeuralRegressor(RegressorMixin, _Neural):  # type: ignore[misc]
-    """As NeuralClassifier, on the squared error of one target or several.
+    """A network that is trained with AdamW on the squared error of one target or several.
 
-    The network learns each target less `targetMean_` and over `targetScale_`, and `predict` undoes that.
+    The parameters are those of NeuralClassifier. The network learns standardised targets, and `predict` returns its
+    output times `targetScale_`, plus `targetMean_`.
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Trains a new network on samples X and their targets y."""
         X, y = self._checked(X, y, multi_output=True, y_numeric=True)
-        X, y, weights = _weighted(X, np.asarray(y, np.float64), sample_weight)
+        y = check_array(_dense(y), ensure_2d=False, dtype=np.float64, input_name="y")  # None has become NaN by now
+        X, y, weights = _weighted(X, y, sample_weight)
         mean = np.average(y, 0, weights)
         scale = np.sqrt(np.average((y - mean) ** 2, 0, weights))
-        scale = np.where(scale > 0, scale, 1)
-        target = ((y - mean) / scale).reshape(len(y), -1)
+        target = ((y - mean) / np.where(scale > 0, scale, 1)).reshape(len(y), -1)
         self.module_ = self._train(X, target, weights, target.shape[1], MSE())
         self.targetMean_, self.targetScale_ = mean, scale
         return self
 
     def predict(self, X: Any) -> HostArray:
-        """The targets for each sample."""
+        """The targets for each sample, in float64."""
         outputs = self._outputs(X)
         values = outputs.reshape(len(outputs), *self.targetScale_.shape) * self.targetScale_ + self.targetMean_
-        return np.asarray(values, outputs.dtype)
+        return np.asarray(values)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -1,9 +1,12 @@
 """The scikit-learn estimators."""
 
 import pickle
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from scipy.sparse import csr_matrix
 from sklearn.datasets import load_wine, make_regression
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV
@@ -55,6 +58,55 @@ def test_targets_of_any_size_are_learnt(device):
     y = y * [1e-6, 1e4] + [0, 1e8]
     fit = NeuralRegressor((), learnRate=0.1, epochs=100, patience=None, random_state=0).fit(features, y)
     assert fit.score(features, y) > 0.99 and fit.predict(features).shape == y.shape
+
+
+def test_float32_features_cost_a_target_no_digits_and_a_constant_one_is_exact():
+    features, y = X[:, :1].astype(np.float32), np.stack([1.7e9 + 30 * X[:, 0], np.full(len(X), 2.0**-9)], 1)
+    predicted = NeuralRegressor((), learnRate=0.1, epochs=100, patience=None).fit(features, y).predict(features)
+    assert np.abs(predicted[:, 0] - y[:, 0]).max() < 3 and (predicted[:, 1] == y[:, 1]).all()
+
+
+def test_targets_may_be_sparse_but_not_missing():
+    dense, sparse = (NeuralRegressor(**QUICK).fit(X, y).predict(X) for y in (X[:, :2], csr_matrix(X[:, :2])))
+    assert (dense == sparse).all()
+    with pytest.raises(ValueError, match="y contains NaN"):
+        NeuralRegressor(**QUICK).fit(X, np.array([None, *X[1:, 0]]))
+
+
+@pytest.mark.parametrize("pair", [(1, 2), (-1, 1)])
+def test_a_matrix_of_labels_needs_zeros_and_ones(pair):
+    with pytest.raises(ValueError, match="needs only 0 and 1"):
+        NeuralClassifier(**QUICK).fit(X, np.where(X[:, :2] > 0, *pair))
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
+def test_features_that_overflow_give_no_class():
+    with pytest.raises(ValueError, match="gave NaN; X may be too large for float32"):
+        NeuralClassifier(**QUICK).fit(X.astype(np.float32), LABELS).predict(X * 1e300)
+
+
+def test_a_layer_that_build_reuses_carries_nothing_from_one_fit_to_the_next():
+    trunk = Linear(13, 4)
+    classifier = NeuralClassifier(**QUICK, build=lambda _, outputs: Sequential([trunk, Linear(4, outputs)]))
+    first, second = (classifier.fit(X, LABELS).predict_proba(X) for _ in range(2))
+    assert (first == second).all()
+
+
+def test_threads_get_their_own_predictions():
+    fit, parts = NeuralClassifier(**QUICK).fit(X, LABELS), [X[:5], X[70:75], X[-5:]] * 200
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(3) as pool:
+            results = list(pool.map(fit.predict_proba, parts))
+    finally:
+        sys.setswitchinterval(interval)
+    assert np.array_equal(results, list(map(fit.predict_proba, parts[:3])) * 200)
+
+
+@pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
+def test_a_plateau_in_the_last_epoch_gives_no_warning():
+    assert NeuralClassifier(**QUICK | {"epochs": 4}, tolerance=10, patience=3).fit(X, LABELS).n_iter_ == 4
 
 
 def test_training_ends_on_a_plateau_or_warns():
