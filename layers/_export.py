@@ -1,6 +1,6 @@
 """Exporting a module to ONNX: the names of its inputs and outputs, and which of their axes are free."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from layers._training.dataset import inMode
 from layers._training.route import hasTimeAxis
 
 Axes = dict[int, str]
+Forward = Callable[[dict[str, GPUArray]], dict[str, GPUArray]]
 
 
 def exportONNX(
@@ -55,11 +56,12 @@ def exportONNX(
         data = _filled(example, iter(inputs.values()))
         if any(layer._awaitsVars() for layer in module._walk()):
             forward(inputs)
-        free = _freeAxes(module, data, inputs) | checkKind("exportONNX", "axes", axes or {}, dict)
+        free = _freeAxes(module, data, inputs, forward) | checkKind("exportONNX", "axes", axes or {}, dict)
         try:
             onnx.export(forward, inputs, path, axes=free, weights=_weightsOf(module))
         except onnx.ExportError as error:
-            raise ModuleError(f"exportONNX: {error}") from None
+            message = str(error).replace("the function cannot", f"{module._label} cannot", 1)
+            raise ModuleError(f"exportONNX: {message}") from None
 
 
 def _isData(value: Any) -> bool:
@@ -93,7 +95,7 @@ def _onDevice(module: Module, x: Any) -> GPUArray:
 
 
 def _weightsOf(module: Module) -> dict[str, GPUArray]:
-    """The Variables, and the arrays that layers keep as attributes, of which a slice may depend on a free size."""
+    """The Variables and the layers' array attributes. The file holds each whole, so that a slice of it may vary."""
     held = (
         (f"{index}:{name}", value)
         for index, layer in enumerate(module._walk())
@@ -104,7 +106,7 @@ def _weightsOf(module: Module) -> dict[str, GPUArray]:
 
 
 def _timeAxisOf(module: Module, x: GPUArray, batchAxis: int) -> int | None:
-    """Ids are a sequence, and so are floats of three axes in a network with a layer for sequences."""
+    """The time axis of x, if it has one. Ids do, and so do floats of three axes in a network for sequences."""
     if x.ndim > 1 and x.dtype in hooks.INDICES:
         return 1 - batchAxis
     for layer in module._walk() if x.ndim == 3 else ():
@@ -115,35 +117,81 @@ def _timeAxisOf(module: Module, x: GPUArray, batchAxis: int) -> int | None:
     return None
 
 
-def _freeAxes(module: Module, data: Any, inputs: dict[str, GPUArray]) -> dict[str, Mapping[int, str]]:
-    """An axis is free only if it has the size that the others of its name have."""
+def _freeAxes(module: Module, data: Any, inputs: dict[str, GPUArray], forward: Forward) -> dict[str, Axes]:
+    """The default free axes of each input. Where the example's shapes leave a doubt, the module is tried on others."""
+    ofData = _axesOfData(module, data, inputs)
+    mask, first = inputs.get("mask"), next(iter(inputs.values()))
+    masksTokens = mask is not None and mask.shape == first.shape[:2]
+    if masksTokens:  # unless it is an attention mask (queries, keys), which cannot follow the batch size
+        batch = min({2, 3, 4} - set(first.shape[:2]))
+        masksTokens = _accepts(forward, inputs, _withOptions(ofData, inputs, True), {"batch": batch})
+
+    # Sequences may have the same length in the example by chance.
+    for index, name in enumerate(ofData):
+        earlier = {label for free in list(ofData.values())[:index] for label in free.values()} - {"batch"}
+        for axis in [axis for axis, label in ofData[name].items() if label in earlier]:
+            length, old, new = inputs[name].shape[axis], ofData[name][axis], f"time{len(_timesIn(ofData))}"
+            apart = ofData | {name: ofData[name] | {axis: new}}
+            free = _withOptions(apart, inputs, masksTokens)
+            lengths = [n for n in (length + 1, length - 1) if n > 1]  # a length of 1 would broadcast
+            if any(_accepts(forward, inputs, free, {old: n, new: n + 1}) for n in lengths):
+                ofData = apart
+    return _withOptions(ofData, inputs, masksTokens)
+
+
+def _axesOfData(module: Module, data: Any, inputs: dict[str, GPUArray]) -> dict[str, Axes]:
+    """The batch and time axes of the example's arrays. Time axes of the same length get the same name."""
     found = sampleAxes(module, mapLeaves(GPUArray.get, data), {}) or 0
-    arrays = list(leavesOf(data))
-    batchAxes = list(leavesOf(found)) if isinstance(found, list) else [found] * len(arrays)
+    batchAxes = list(leavesOf(found if isinstance(found, list) else mapLeaves(lambda _: found, data)))
     times: dict[int, str] = {}  # by length
-    wanted: list[Axes] = []
-    for x, batchAxis in zip(arrays, batchAxes, strict=True):
-        wanted.append({batchAxis: "batch"})
+    axes: dict[str, Axes] = {}
+    for (name, x), batchAxis in zip(inputs.items(), batchAxes, strict=False):  # the options come last
+        axes[name] = {batchAxis: "batch"}
         if (axis := _timeAxisOf(module, x, batchAxis)) is not None:
-            wanted[-1][axis] = times.setdefault(x.shape[axis], f"time{len(times) or ''}")
-    for name, x in list(inputs.items())[len(arrays) :]:
-        wanted.append(_axesOfOption(name, x, list(times.values())))
+            axes[name][axis] = times.setdefault(x.shape[axis], f"time{len(times) or ''}")
+    return axes
+
+
+def _timesIn(axes: dict[str, Axes]) -> list[str]:
+    return list(dict.fromkeys(label for free in axes.values() for label in free.values() if label != "batch"))
+
+
+def _withOptions(ofData: dict[str, Axes], inputs: dict[str, GPUArray], masksTokens: bool) -> dict[str, Axes]:
+    """Adds the axes of the options. An axis stays free only if it has the size of the first axis of its name."""
+    first, times = next(iter(ofData)), _timesIn(ofData)
+
+    def wanted(name: str, x: GPUArray) -> Axes:
+        if name in ofData:
+            return ofData[name]
+        if name.startswith("state"):
+            return {1: "batch"}
+        if name == "mask" and times and not masksTokens:  # it broadcasts to (B, heads, queries, keys)
+            queries = {x.ndim - 2: times[0]} if x.shape[-2:-1] != (1,) else {}
+            return {x.ndim - 4: "batch", x.ndim - 1: times[-1]} | queries
+        if x.ndim > 1 and x.shape[:2] == inputs[first].shape[:2]:
+            return ofData[first]
+        return {0: "batch"} | ({1: times[0]} if times else {})
 
     sizes: dict[str, int] = {}
     return {
         name: {
             axis: label
-            for axis, label in free.items()
+            for axis, label in wanted(name, x).items()
             if 0 <= axis < x.ndim and sizes.setdefault(label, x.shape[axis]) == x.shape[axis]
         }
-        for (name, x), free in zip(inputs.items(), wanted, strict=True)
+        for name, x in inputs.items()
     }
 
 
-def _axesOfOption(name: str, x: GPUArray, times: list[str]) -> Axes:
-    if name.startswith("state"):
-        return {1: "batch"}
-    if name == "mask" and times:  # it broadcasts to (B, heads, queries, keys)
-        queries = {x.ndim - 2: times[0]} if x.shape[-2:-1] != (1,) else {}
-        return {x.ndim - 4: "batch", x.ndim - 1: times[-1]} | queries
-    return {0: "batch"} | ({1: times[0]} if times else {})
+def _accepts(forward: Forward, inputs: dict[str, GPUArray], free: dict[str, Axes], sizes: dict[str, int]) -> bool:
+    """Whether the module runs on zeros when the free axes of these names have these sizes."""
+    zeros = {}
+    for name, x in inputs.items():
+        shape = [sizes.get(free[name].get(axis, ""), size) for axis, size in enumerate(x.shape)]
+        zeros[name] = gpuarray.zeros(shape, x.dtype, device=x.device)
+    try:
+        for y in forward(zeros).values():
+            y.get()  # a bad index is raised here
+    except Exception:  # a module may refuse a size in any way
+        return False
+    return True

@@ -54,7 +54,7 @@ def write(graph: Graph, path: str | os.PathLike[str]) -> None:
 
 
 def _neededNodes(graph: Graph) -> tuple[list[Node], set[str]]:
-    """Those that the outputs depend on, in order, and the names of all that they read."""
+    """The nodes that the outputs depend on, in order, and the names of all that those nodes read."""
     naming = [Node("Identity", (value.name,), (name,), {}, "") for name, value in graph.outputs.items()]
     needed, kept = set(graph.outputs), []
     for node in reversed(graph.nodes + naming):

@@ -38,7 +38,7 @@ class Formula(NamedTuple):
 
 
 def formulaFor(size: Varying, known: Sequence[Varying]) -> Formula | None:
-    """The simplest one that gives the size in every trace, with traces to spare that could have refuted it."""
+    """The simplest formula that gives the size in every trace. There must be more traces than it has unknowns."""
     if size in known:
         return Formula([(1, Term((size,)))], 0, 1)
     terms = list(_terms(size, known))

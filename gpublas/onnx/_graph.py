@@ -16,7 +16,7 @@ _GIVE_BOOL = {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "IsNa
 
 
 def widened(dtype: DType) -> DType:
-    """A file computes in float32 in place of the half types, for which runtimes lack many kernels."""
+    """The dtype that a file uses. Half types become float32, because runtimes lack many kernels for them."""
     return wide(dtype) if dtype in FLOATS else dtype
 
 
@@ -44,7 +44,7 @@ class Value:
     name: str
     dtype: DType
     sizes: tuple[Size, ...] | None = None  # known for the arguments of an operation, and after `reshape`
-    source: "Value | None" = None  # of which this is a reshaped form
+    source: "Value | None" = None  # the tensor that this one was reshaped from
 
     __add__, __radd__ = _binary("Add"), _binary("Add", swapped=True)
     __sub__, __rsub__ = _binary("Sub"), _binary("Sub", swapped=True)
@@ -80,10 +80,11 @@ class Value:
         source = self.source or self
         if shape in (self.sizes, source.sizes):
             return self if shape == self.sizes else source
-        varying = [axis for axis, size in enumerate(shape) if isinstance(size, Varying)]
-        isLeftOpen = len(varying) == 1 and 0 not in shape and -1 not in shape
-        target = [-1 if isLeftOpen and axis in varying else size for axis, size in enumerate(shape)]
-        result = source.apply("Reshape", target, allowzero=int(0 in shape))
+        varying = [size for size in shape if isinstance(size, Varying)]
+        # −1 saves a formula. In the place of the batch size, it would hide a wrong size on another axis.
+        isLeftOpen = len(varying) == 1 and varying[0] not in self.graph.labels and 0 not in shape and -1 not in shape
+        target = [-1 if isLeftOpen and size in varying else size for size in shape]
+        result = source.apply("Reshape", target, allowzero=int(-1 not in target))  # else onnxruntime puts a −1 in
         return replace(result, sizes=None if -1 in shape else shape, source=source)
 
     def transpose(self, *order: int) -> "Value":
@@ -102,7 +103,7 @@ class Value:
         return self.apply("Slice", [start], [stop], [axis], [step])
 
     def scatter(self, positions: "Value", values: "Value", **attributes: str) -> "Value":
-        """With `values` at these positions, which count the elements in C order."""
+        """A copy with `values` at these positions, which count the elements in C order."""
         flat = self.reshape(-1).apply("ScatterElements", positions.reshape(-1), values.reshape(-1), **attributes)
         return flat.reshape(*self.shape)
 
@@ -132,7 +133,7 @@ class Graph:
         self._axes: dict[Varying, tuple[Value, int]] = {}  # where each known size can be read
 
     def ops(self, kind: str, count: int, *inputs: Any, **attributes: Any) -> list[Value]:
-        """An input is a Value, a number, None for one that is left out, or a list of sizes."""
+        """Adds a node with `count` outputs. An input is a Value, a number, a list of sizes, or None to omit it."""
         typed = inputs[1:] if kind == "Where" else inputs
         dtype = next((x.dtype for x in typed if isinstance(x, Value)), int64)
         names = tuple("" if x is None else self._input(x, dtype).name for x in inputs)
@@ -166,7 +167,7 @@ class Graph:
         return self._made[key]  # type: ignore[no-any-return]
 
     def value(self, x: Any, dtype: DType) -> Value:
-        """From a Value, a number that may vary, or host data."""
+        """A Value of this dtype for x, which is a Value, a number that may vary, or host data."""
         if isinstance(x, Varying):
             x = self._size(x) if isinstance(first(x), int) else self._real(x)
         if isinstance(x, Value):
@@ -188,7 +189,7 @@ class Graph:
                 self._axes[size] = value, axis
 
     def _known(self) -> list[Varying]:
-        """The inputs' sizes, and then the others from the newest."""
+        """The sizes that a formula may use: those of the inputs, and then the others, the newest first."""
         return [*self.labels, *(size for size in reversed(self._axes) if size not in self.labels)]
 
     def _term(self, term: Term) -> Value:
@@ -217,8 +218,12 @@ class Graph:
         return self._size(size).astype(float64) ** power * factor
 
     def _noFormula(self, number: Varying) -> ExportError:
-        given = "; ".join(f"{label} {list(size.values)}" for size, label in self.labels.items())
-        if not given:
+        if not self.labels:
             return ExportError("it uses a number that changes from one call to the next")
-        problem = f"it uses a number that is {list(number.values)} for {given}, and no simple formula gives that"
+        cases = (
+            f"{value} for " + ", ".join(f"{label}={size.values[trace]}" for size, label in self.labels.items())
+            for trace, value in enumerate(number.values)
+            if number.values.index(value) == trace
+        )
+        problem = f"it uses a number that is {'; '.join(cases)}, and no simple formula gives that"
         return ExportError(f"{problem}. {FIX_THE_SIZE}")

@@ -1,6 +1,6 @@
 """Comparing the traces of a function, and merging them into one whose sizes vary."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import takewhile, zip_longest
 from typing import Any
 
@@ -22,16 +22,25 @@ def checkOperations(example: Trace, other: Trace) -> None:
 
 
 def checkNumbers(traces: list[Trace], count: int) -> None:
-    """The formula that the first `count` traces give for a number must hold in the others, as for max(n − 1, 1)."""
+    """Refuses a number, such as max(n − 1, 1), whose formula from the first `count` traces fails in the others."""
     columns = zip(*([size for shape in trace.inputShapes for size in shape] for trace in traces), strict=True)
     sizes = [column for column in dict.fromkeys(columns) if len(set(column[:count])) > 1]
     for alike in zip(*(trace.work for trace in traces), strict=True):
-        for numbers in zip(*(step.arguments.values() for step in alike), strict=True):
+        for numbers in _alikeIn([list(step.arguments.values()) for step in alike]):
             if all(type(number) in (int, float) for number in numbers):
                 found, whole = (outlineOf(numbers[:n], [size[:n] for size in sizes]) for n in (count, len(traces)))
                 if found is not None and found != whole:
                     problem = f"it uses a number whose formula changes at the smallest sizes. {FIX_THE_SIZE}"
                     raise refusal(alike[0].layers, f"in {alike[0].operation.__name__}, {problem}")
+
+
+def _alikeIn(values: Sequence[Any]) -> Iterator[Sequence[Any]]:
+    """Given one argument from each trace, yields its entries in the same way, however deep they lie in lists."""
+    if all(type(value) in (list, tuple) and len(value) == len(values[0]) for value in values):
+        for column in zip(*values, strict=True):
+            yield from _alikeIn(column)
+    else:
+        yield values
 
 
 def _differing(layers: list[tuple[str, ...]], *traces: Trace) -> ExportError:
@@ -71,7 +80,7 @@ def _isAlike(*values: Any) -> bool:
 
 
 def _merge(values: list[Any]) -> Any:
-    """One value of the structure that all have, with a Varying for each number or host array in which they differ."""
+    """Merges values of one structure into one, with a Varying for each number or host array in which they differ."""
     head = values[0]
     if isinstance(head, Memory):
         shape, dtype, isNew = _columns([(memory.shape, memory.dtype, memory.isNew) for memory in values])

@@ -62,5 +62,5 @@ def always(condition: Callable[..., bool], *operands: Any) -> bool:
 
 
 def first(value: Any) -> Any:
-    """In the first trace."""
+    """The value in the first trace."""
     return valuesOf(value, 1)[0]

@@ -16,9 +16,12 @@ _JOINT_TRACES = 5  # in which all sizes change at once
 
 
 def _sizesToTry(name: str, given: int) -> Iterator[int]:
-    """Four in a row show every remainder up to 4, and the far ones a size that stops growing."""
+    """The sizes to trace an axis at, the most useful first.
+
+    Four sizes in a row show every remainder of a division by up to 4. The large ones show a slice that stops growing.
+    """
     near = [given + step for step in (0, 1, 2, 3)]
-    far = max(2 * given + 5, 257 if name == "time" else 0)
+    far = max(2 * given + 5, 257 if name.startswith("time") else 69)  # 69 spans three strides of 32
     wanted = [2, 3, 5, 4, given, 11] if name == "batch" else [*near, 2, 5, far, far + 7]
     spare = [*(given - step for step in (1, 2, 3)), *(given * times for times in (2, 3, 4, 5)), 3, 4, 6, 7]
     spare += [far + 1, far + 2, 2 * far, 2 * far + 5, 3 * far + 2]
@@ -47,7 +50,7 @@ class Survey:
         return trace
 
     def _traced(self, sizes: Sizes) -> Trace | None:
-        """On zeros. It is None if the function refuses these sizes."""
+        """The trace on inputs of zeros with these sizes, or None if the function refuses them."""
         key = tuple(sizes.values())
         if key not in self._traces:
             inputs = {}
@@ -67,7 +70,7 @@ class Survey:
         return self._traces[key]
 
     def _telling(self, base: Sizes, name: str) -> list[int]:
-        """The first few sizes of an axis that are accepted, less those that give arrays more axes of length 1."""
+        """A few sizes of one axis that the function accepts, and that give its arrays the fewest axes of length 1."""
         wanted = 6 if name == "batch" else 8
         ones: dict[int, int] = {}
         for size in _sizesToTry(name, self._given[name]):

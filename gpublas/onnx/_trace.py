@@ -77,7 +77,7 @@ class Trace(NamedTuple):
 
     @property
     def work(self) -> list[Step]:
-        """The steps less the copies, since whether a view needs one depends on which of its sizes are 1."""
+        """The steps other than copies, since whether a view needs one depends on which of its sizes are 1."""
         return [step for step in self.steps if step.operation is not cast]
 
 
@@ -92,7 +92,7 @@ def traceOf(
     axes: dict[str, dict[int, str]],
     weights: Sequence[Weight],
 ) -> Trace:
-    """The inputs must be new, dense arrays."""
+    """Calls the function once, and returns what it did. The inputs must be new, dense arrays."""
     watcher = _Watcher(inputs, weights)
     try:
         with tape.watchedBy(watcher):
@@ -196,7 +196,10 @@ class _Watcher(Follower, tape.Scoped):
         return Place(self._numbers[key], offset, x.shape, x._layout.stridesIn(x.shape), x.dtype)
 
     def _enter(self, x: GPUArray) -> tuple[object, int]:
-        """The key and the address of x's memory. Of older memory that is no weight, only x's own span is taken."""
+        """Numbers x's memory if it is not known yet, and returns its key and its address.
+
+        If that memory is older than the call and is no weight, only the span that x covers is taken.
+        """
         key: object = serialOf(x)
         content: Any = None
         if allocation := self._allocations.get(serialOf(x)):

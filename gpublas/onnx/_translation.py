@@ -108,7 +108,7 @@ class _Contents:
         )
 
     def _progression(self, memory: Memory) -> Value | None:
-        """For an array that in each trace has equal steps in C order, as one from `arange` has."""
+        """Nodes that compute an array whose elements rise in equal steps, as from `arange`; None for any other."""
         size = math.prod(memory.shape)
         if not isinstance(size, Varying):  # then its values may have come from the input's
             return None

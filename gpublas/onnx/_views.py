@@ -34,13 +34,13 @@ class Held(NamedTuple):
 
 
 def _movingAxes(place: Place) -> list[int]:
-    """Those along which the address changes, the outermost first."""
+    """The axes along which the address changes, the outermost first."""
     moving = [axis for axis, stride in enumerate(place.strides) if stride != 0]
     return sorted(moving, key=lambda axis: -abs(first(place.strides[axis])))
 
 
 def fillingOrder(place: Place, size: Size) -> tuple[int, ...] | None:
-    """The order of the view's axes in a memory of this size, if it has each element once."""
+    """The order of the view's axes in memory, or None unless the view covers all `size` elements exactly once."""
     moving, stride = _movingAxes(place), 1
     for axis in reversed(moving):
         if place.strides[axis] != stride:
@@ -64,7 +64,7 @@ def read(held: Held, place: Place) -> Value:
 
 
 def _cut(held: Held, place: Place, moving: list[int]) -> Value | None:
-    """The view's elements, as slices of the memory in a shape that has the view's strides; None if there is none."""
+    """Reshapes the memory so that it has the view's strides, and slices the view out. None if no shape does that."""
     strides = [place.strides[axis] for axis in moving]
     backward = [first(stride) < 0 for stride in strides]
     counts = [*(place.shape[axis] for axis in moving), 1]
@@ -81,16 +81,20 @@ def _cut(held: Held, place: Place, moving: list[int]) -> Value | None:
 
     cut = held.stored.reshape(*shape[: len(shape) - (shape[-1] == 1)])
     for axis, (at, count, size) in enumerate(zip(starts, counts, shape, strict=True)):
-        if count != size:  # at a size below the traced ones, a start could turn negative, and count from the end
-            begin = cut.graph.value(at, int64).apply("Max", 0) if isinstance(at, Varying) else at
-            cut = cut.slice(axis, begin, at + count)
+        if count != size:
+            cut = cut.slice(axis, _bound(cut.graph, at), _bound(cut.graph, at + count))
     for axis in (axis for axis, back in enumerate(backward) if back):
         cut = cut.slice(axis, -1, _BEFORE_ALL, -1)
     return cut.shaped(counts[: len(shape) - (shape[-1] == 1)])
 
 
+def _bound(graph: Graph, index: Size) -> Size:
+    """A slice's start or stop. At a size below the traced ones its formula could turn negative, and count backwards."""
+    return graph.value(index, int64).apply("Max", 0) if isinstance(index, Varying) else index
+
+
 def _positions(graph: Graph, place: Place) -> Value:
-    """Of each of the view's elements in its memory."""
+    """The position in its memory of each of the view's elements."""
     ndim = len(place.shape)
     along = (
         (graph.range(size) * stride).unsqueeze(*(other for other in range(ndim) if other != axis))

@@ -32,8 +32,8 @@ class Lambda(Composite):
         super().__init__(name=name)
         self._function = function
 
-    def forward(self, x):
-        return self._function(x)
+    def forward(self, x, **options):
+        return self._function(x, **options)
 
 
 def resized(x, shape, sizes):
@@ -143,6 +143,43 @@ def test_an_axis_that_the_model_cannot_vary_stays_fixed(path):
     assertAgrees(runner, net, np.int32([[1, 2, 3, 4], [8, 0, 0, 5]]))
 
 
+def test_sequences_of_one_length_in_the_example_may_differ_if_the_module_lets_them(device, path):
+    first, second = np.int32([[1, 2, 3]]), np.int32([[4, 5, 6, 7, 8]])
+    net = Lambda(lambda ids: ids[0].sum(1) / ids[0].shape[1] - ids[1].sum(1) / ids[1].shape[1])
+    exportONNX(net, [first, first], path)
+    assertAgrees(session(path), net, [first, second])
+
+    exportONNX(net := layers.Attention(3, 1), [SEQUENCES, SEQUENCES], path, mask=sample((6, 6)))
+    assertAgrees(session(path), net, [sample((3, 4, 3)), sample((3, 2, 3))], mask=sample((4, 2)))
+
+    exportONNX(Lambda(lambda ids: ids[0] + ids[1]), [first[:, :1], first[:, :1]], path)
+    assert shapesIn(session(path)) == {"input0": ["batch", "time"], "input1": ["batch", "time"]}
+
+
+@pytest.mark.parametrize("batch", [1, 2, 5])
+def test_a_mask_of_tokens_follows_the_batch(batch, path):
+    net = Lambda(lambda ids, mask: (ids * mask).sum(1))
+    exportONNX(net, np.ones((batch, 5), np.int32), path, mask=sample((batch, 5)))
+    assertAgrees(session(path), net, np.ones((3, 7), np.int32), mask=sample((3, 7)))
+
+
+def test_an_attention_mask_with_the_shape_of_the_tokens_stays_one(path):
+    exportONNX(layers.Attention(3, 1), sample((4, 4, 3)), path, mask=sample((4, 4)))
+    assert shapesIn(session(path)) == {"input": ["batch", "time", 3], "mask": ["time", "time"]}
+
+
+def test_a_stride_may_be_longer_than_the_example(path):
+    net = Sequential([layers.Conv2D(1, 2, 3, 32), Flatten()])
+    exportONNX(net, sample((1, 1, 8, 8)), path, axes={"input": {0: "batch", 2: "height"}})
+    for height in (3, 40, 300):
+        assertAgrees(session(path), net, sample((2, 1, height, 8)))
+
+
+def test_a_view_that_is_refused_at_the_output_names_the_module(path):
+    with pytest.raises(ModuleError, match="Lambda 'mine' cannot be exported: in its output.* 2 for batch=2, time=6; "):
+        exportONNX(Lambda(lambda ids: ids[:, ::5]), np.ones((2, 6), np.int32), path)
+
+
 def test_tied_weights_are_stored_once_and_half_types_as_float32(device, path):
     net = GPT(50, 8, 1, 2, 8).calcMode("bfloat16")
     exportONNX(net, np.int32([[1, 2, 3]]), path)
@@ -222,6 +259,7 @@ def unseen(x):
         (lambda x: x * 2 if len(x) > 1 else x, r"runs other operations on \(4, 3\) than on \(1, 3\)"),
         (lambda x: x.sum(1, keepdims=True).squeeze()[..., None] * 2, "runs other operations"),
         (lambda x: x / max(len(x) - 1, 1), "in divide, it uses a number whose formula changes at the smallest sizes"),
+        (lambda x: nn.pad(x.T[None].copy(), [(0, max(0, 2 - len(x)))]), "in pad, it uses a number whose formula"),
         (lambda x: x * 2 ** len(x), "no simple formula gives that"),
         (lambda x: x + gpuarray.to_gpu(sample(x.shape)), "an array that changes with the input, or with a free size"),
         (lambda x: gpublas.take(x, list(range(len(x))), 0), "runs other operations"),

@@ -179,6 +179,27 @@ def test_operations_agree_at_other_sizes(device, name, tmp_path):
         assertAgrees(runner, FUNCTIONS[name], sample(shape, seed=3))
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x[:, :-3].sum(1),
+        lambda x: [g.roll(x, 3, 1), g.roll(x, -9), g.roll(x, (1, 4), (0, -2)), g.roll(x, 2, np.array([1, 2]))],
+    ],
+)
+def test_an_axis_may_be_shorter_than_a_cut_or_a_shift(device, function, tmp_path):
+    export(named(function), {"x": gpuarray.to_gpu(sample((2, 6, 4)))}, tmp_path / "file", axes=AXES)
+    runner = session(tmp_path / "file")
+    for length in (1, 2, 3, 10):
+        assertAgrees(runner, function, sample((3, length, 4)))
+
+
+def test_a_size_that_the_file_has_wrong_does_not_move_into_the_batch(tmp_path):
+    function = named(lambda x: (x[:, -2:] * 2).reshape(len(x), -1))
+    export(function, {"x": gpuarray.to_gpu(sample((2, 6, 4)))}, tmp_path / "file", axes=AXES)
+    with pytest.raises(Exception, match="cannot be reshaped"):
+        session(tmp_path / "file").run(None, {"x": sample((2, 1, 4))})
+
+
 def test_every_rule_is_tested_here_or_belongs_to_a_layer():
     traces = [traceOf(named(f), {"x": gpuarray.to_gpu(sample((2, 6, 4)))}, AXES, []) for f in FUNCTIONS.values()]
     untested = RULES.keys() - {step.operation for trace in traces for step in trace.steps}

@@ -31,7 +31,7 @@ def _computed(g: Graph, result: Any, formula: Formula, isReal: bool, *operands: 
 
 
 def _fitted(value: Value, result: Any, operands: Any) -> Value:
-    """As in NumPy, `out` may be larger than the operands."""
+    """Broadcasts the value to the result's shape, since an `out` may be larger than the operands."""
     shapes = [x.shape for x in operands if isinstance(x, Value)]
     for back, size in enumerate(reversed(result.shape), 1):
         if not any(len(shape) >= back and shape[-back] == size for shape in shapes):

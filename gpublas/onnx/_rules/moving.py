@@ -8,7 +8,7 @@ from gpublas import Utils, nn
 from gpublas._core.dtypes import int32, int64
 from gpublas._ops import copying, gather, joining, sorting
 from gpublas._ops.selection import Selection, addTo, pick, put
-from gpublas.onnx._graph import Graph, Value
+from gpublas.onnx._graph import Graph, Host, Value
 from gpublas.onnx._rules.table import define, rule, working
 
 
@@ -36,6 +36,24 @@ def _stack(g: Graph, result: Any, arrays: list[Value], axis: int) -> Value:
 def _take(g: Graph, x: Value, indices: Any, axis: int | None) -> Value:
     x, axis = flatOrAxis(x, axis)
     return x.apply("Gather", g.value(indices, int64), axis=axis)
+
+
+@rule(joining.roll)
+def _roll(g: Graph, x: Value, shift: Any, axis: Any) -> Value:
+    """Tracing through it would miss that a shift wraps round once it is longer than the axis."""
+    rolled, axes = (flatOrAxis(x, None)[0], [0]) if axis is None else (x, _listed(axis))
+    shape, shifts = rolled.shape, _listed(shift)
+    for turn in range(max(len(shifts), len(axes))):
+        along = axes[turn % len(axes)]
+        sources = (g.range(shape[along]) - shifts[turn % len(shifts)]).apply("Mod", shape[along])
+        rolled = rolled.apply("Gather", sources, axis=along)
+    return rolled.shaped(shape).reshape(*x.shape)
+
+
+def _listed(numbers: Any) -> list[Any]:
+    if isinstance(numbers, Host):
+        return list(numbers.array.tolist())
+    return list(numbers) if isinstance(numbers, (list, tuple)) else [numbers]
 
 
 @rule(Utils.tile)
@@ -80,7 +98,7 @@ define(addTo, lambda g, x, selection, values: _scatter(g, x, selection, values, 
 
 @rule(sorting.topk)
 def _topk(g: Graph, x: Value, k: Any, axis: int | None, largest: bool) -> list[Value]:
-    """Of equal elements ONNX takes the first, as we do."""
+    """Among equal elements ONNX takes the first, as gpublas does."""
     x, axis = flatOrAxis(x, axis)
     count = [x.shape[axis] if k is None else k]
     values, indices = g.ops("TopK", 2, x.astype(working(x.dtype)), count, axis=axis, largest=int(largest))

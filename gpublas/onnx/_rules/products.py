@@ -16,7 +16,7 @@ def _flipped(x: Value, transposed: bool) -> Value:
 
 
 def _groups(x: Value, groupFormat: str) -> Value:
-    """From that format to "gbp", or back."""
+    """Converts x from `groupFormat` to "gbp", or back."""
     return x if groupFormat == "gbp" else x.transpose(1, 0, 2)
 
 

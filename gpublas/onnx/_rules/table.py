@@ -40,12 +40,12 @@ def rule(*operations: Any) -> Callable[[Rule], Rule]:
 
 
 def working(dtype: DType) -> DType:
-    """Runtimes have few kernels for bools and narrow integers."""
+    """The dtype to compute in. It is int32 for bools and narrow integers, for which runtimes have few kernels."""
     return dtype if dtype in FLOATS or dtype == int64 else int32
 
 
 def commonType(*operands: Any) -> DType:
-    """Of Values and numbers."""
+    """The dtype to which these Values and numbers are promoted."""
     return promoted(*(x.dtype if isinstance(x, Value) else type(first(x)) for x in operands))
 
 
@@ -63,5 +63,5 @@ def blended(new: Value, out: Value | None, alpha: Any, beta: Any) -> Value:
 
 
 def alongMaps(vector: Value, ndim: int) -> Value:
-    """(C) as it is broadcast over (B, C, …)."""
+    """Reshapes a vector (C) so that it broadcasts over (B, C, …)."""
     return vector.unsqueeze(*range(1, ndim - 1))

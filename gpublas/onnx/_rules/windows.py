@@ -119,7 +119,7 @@ def _avgPool(g: Graph, x: Value, size: Any, stride: Any, pad: Any, includePad: b
 
 
 def _ones(g: Graph, x: Value) -> Value:
-    """One map."""
+    """A single map of ones, as large as those of x."""
     return g.value(1, x.dtype).expand((1, 1, *x.shape[2:]))
 
 
@@ -138,7 +138,7 @@ def _upsample(g: Graph, x: Value, scale: Any, mode: str) -> Value:
 
 
 def _windowSums(x: Value, sizes: Sequence[int]) -> Value:
-    """Over the window round each element, clipped to the map."""
+    """The sum over the window round each element, clipped to the map."""
     lengths = (size if isinstance(n, Varying) else n for n, size in zip(x.shape[2:], sizes, strict=True))
     slides = list(map(around, lengths, sizes))
     spans = [slide.size for slide in slides]
