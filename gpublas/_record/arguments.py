@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from gpublas._core.array import GPUArray, allocate, viewOf
+from gpublas._core.constants import isWholeConstant
 from gpublas._core.dtypes import FLOATS
 from gpublas._record.attributes import attributesOf
 
@@ -39,6 +40,8 @@ def signatureOf(value: Any, arrays: list[GPUArray], others: list[object]) -> obj
     """What a recording depends on. Each distinct array is added to `arrays`, and each plain value to `others`."""
     kind = type(value)
     if kind is GPUArray:
+        if value._layout.readOnly and isWholeConstant(value):  # a copy would not be packed, and so round differently
+            return value._layout, value._ptr, value._owner.serial
         for index, earlier in enumerate(arrays):
             if earlier is value:
                 return index

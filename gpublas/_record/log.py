@@ -68,6 +68,7 @@ class Log(tape.Scoped):
         self.kept: dict[int, tuple[object, set[str]]] = {}
         self.effects: list[Callable[[], object]] = []
         self.held: dict[int, tuple[object, list[Held]]] = {}  # each object's arrays, when the call first met it
+        self.stored: list[Held] = []  # the call's arrays that it left in its arguments' containers and slots
         self.unset: list[tuple[object, str]] = []  # the public attributes that were None then
 
     def launch(self, launch: Launch, head: bytes, arrays: Sequence[GPUArray | None]) -> None:

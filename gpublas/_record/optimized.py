@@ -8,6 +8,7 @@ from gpublas._backends.base import Role
 from gpublas._core import tape
 from gpublas._core.array import GPUArray, wrap
 from gpublas._core.expiry import hasValues
+from gpublas._core.pool import Block
 from gpublas._interrupts import uninterrupted
 from gpublas._record.arena import Arena, Life, Plan, layOut, livesOf
 from gpublas._record.arguments import leavesOf, replaceArrays
@@ -63,7 +64,7 @@ class OptimizedRecording(Recording):
         inUse = log.expire(staying) | lender.expire(staying)
         for buffer in inUse:  # it stays, or has a view that the log did not see. From now on it is from outside.
             buffer.nbytes = None
-        self._arena, self._lender = arena, lender
+        self._arena, self._lender, self._holdsArrays = arena, lender, bool(inUse)
         self._windows = [window for window in windows if window.loan not in inUse]
         self._reach([array for array in self._reached if hasValues(array)])
         self._written &= self._reachedOwners
@@ -71,7 +72,11 @@ class OptimizedRecording(Recording):
     def _run(self, arrays: Sequence[GPUArray]) -> Callable[[GPUArray], GPUArray]:
         if self._version != self._arena.version:
             self._place(self._plan or self._optimize())
-        return self._direct(arrays) if self._direct and not tape.watchers else super()._run(arrays)
+        # An argument may be an array that the step has left in `self`, and writes again. One from the pool never is.
+        mayBeWritten = self._holdsArrays and any(type(array._owner) is not Block for array in arrays)
+        if self._direct and not tape.watchers and not mayBeWritten:
+            return self._direct(arrays)
+        return super()._run(arrays)
 
     def _optimize(self) -> Plan:
         step = Step(self.ops, frozenset(window.buffer for window in self._windows if window.life.last == _END))

@@ -10,13 +10,22 @@ from gpublas._core import tape
 from gpublas._core._dispatch import attributesAre, setItems
 from gpublas._core.array import GPUArray
 from gpublas._core.borrowing import Borrowed
+from gpublas._core.constants import Constant
 from gpublas._errors import RecordError
 from gpublas._interrupts import uninterrupted
 from gpublas._ops.checks import overlap
 from gpublas._ops.copying import copyInto, planCopy
 from gpublas._record.arguments import alignmentPeriod, hiddenArrays, leavesOf, replaceArrays
+from gpublas._record.attributes import heldBy
 from gpublas._record.log import Log
 from gpublas._record.ops import Op, compiled
+
+Fact = tuple[object, str, object]
+"""An object, the name of an attribute, and the value that it must still have for a recording to be valid."""
+
+# Owners that do not tell which memory an array is in, so addresses must decide. See `rehearse` for the tuples.
+_VAGUE_OWNERS = Borrowed, tuple
+_UNUSUAL_OWNERS = frozenset((*_VAGUE_OWNERS, Constant))
 
 
 class Call(NamedTuple):
@@ -38,10 +47,7 @@ class Call(NamedTuple):
         with tape.watchedBy(log):
             result = self.function(*args, **kwargs)
         log.outer = None
-        for value in self.others:  # a replay is to set again what the call has left in `self`
-            attributes = getattr(value, "__dict__", {}).items()
-            if made := [name for name, x in attributes if type(x) is GPUArray and log.allocated(x)]:
-                log.keep(value, made)
+        self._noteStoredArrays(log, replacements)
 
         if any(type(x) is GPUArray and log.allocated(x) for x in leavesOf((args, kwargs), inResult=False)):
             raise RecordError(
@@ -59,12 +65,30 @@ class Call(NamedTuple):
                 )
         return result
 
+    def _noteStoredArrays(self, log: Log, replacements: list[GPUArray]) -> None:
+        """Finds the arrays that the call has left in `self` and its like, and that a replay fills again.
+
+        A replay binds the attributes that hold such an array. It cannot put one back into a container or a slot, so
+        there the recording is valid only while the array stays in its place.
+        """
+        pairs = zip(replacements, self.arrays, strict=True)
+        copies = {id(new._owner) for new, old in pairs if new is not old and new.size}
+
+        def isRefilled(x: object) -> bool:
+            return type(x) is GPUArray and (log.allocated(x) or id(x._owner) in copies)
+
+        for value in self.others:
+            if names := [name for name, x in getattr(value, "__dict__", {}).items() if isRefilled(x)]:
+                log.keep(value, names)
+            stored = [held for held in heldBy(value, deep=False) if isRefilled(held.array)]
+            log.stored += [held for held in stored if not log.binds(value, held.path[0][1])]
+
 
 class Rehearsal:
     """What a logged call assumed, and which memory it read and wrote. It holds none of the call's temporaries."""
 
-    def __init__(self, log: Log, arrays: Sequence[GPUArray], unset: Sequence[tuple[object, str]] = ()) -> None:
-        """It holds only while the attributes in `unset` are None."""
+    def __init__(self, log: Log, arrays: Sequence[GPUArray], given: Sequence[Fact] = ()) -> None:
+        """`arrays` are the arguments as the function got them. The `given` facts are assumed besides the log's."""
         arguments = {id(array._owner) for array in arrays}
         self._reach([array for array in log.touched.values() if id(array._owner) not in arguments])
         self._addresses = {buffer.address for owner, buffer in log.outside.items() if owner not in arguments}
@@ -74,7 +98,7 @@ class Rehearsal:
         # An array that the call found in an attribute is assumed to stay there, unless the call itself rebinds that.
         used = [held for _, found in log.held.values() for held in found if held.owner in self._reachedOwners]
         self._carries = any(held.moved for held in used)
-        facts = [*log.assumed.values(), *((owner, name, None) for owner, name in unset)]
+        facts = [*log.assumed.values(), *given]
         for held in used:
             owner, name = held.root, held.path[0][1]
             if log.binds(owner, name):
@@ -99,7 +123,7 @@ class Rehearsal:
         """Notes the memory that the function uses whatever its arguments are."""
         self._reached = arrays
         self._reachedOwners = {id(array._owner) for array in arrays}
-        self._reachedImports = [array for array in arrays if type(array._owner) is Borrowed]
+        self._reachedVaguely = [array for array in arrays if type(array._owner) in _VAGUE_OWNERS]
 
     def holds(self) -> bool:
         """Whether the layers and optimizers that it used are as they were."""
@@ -124,8 +148,8 @@ class Rehearsal:
             others = [other for other, array in enumerate(arrays) if other != index and overlap(array, arrays[index])]
             if others or id(arrays[index]._owner) in self._reachedOwners:
                 found += [index, *others]
-        for index, array in enumerate(arrays):  # an import's owner says nothing of where it lies, so addresses decide
-            for other in self._reached if type(array._owner) is Borrowed else self._reachedImports:
+        for index, array in enumerate(arrays):
+            for other in self._reached if type(array._owner) in _VAGUE_OWNERS else self._reachedVaguely:
                 if (index in self._writtenArguments or id(other._owner) in self._written) and overlap(array, other):
                     found.append(index)
                     break
@@ -138,7 +162,8 @@ class Recording(Rehearsal):
     def __init__(self, call: Call, log: Log, buffers: list[GPUArray], copied: list[int], result: Any) -> None:
         # The rehearsal has bound these too, so a state has been reset since, which is not so before every call.
         bound = [(owner, name) for owner, name in log.unset if log.binds(owner, name)]
-        super().__init__(log, buffers, [(owner, name) for owner, name in bound if vars(owner).get(name) is not None])
+        facts: list[Fact] = [(owner, name, None) for owner, name in bound if vars(owner).get(name) is not None]
+        super().__init__(log, buffers, [*facts, *((held, "array", held.array) for held in log.stored)])
         self.ops = log.ops
         self._log, self._result = log, result  # the log holds the memory
         self._graphs: list[Callable[[], None]] | None = None
@@ -163,12 +188,14 @@ class Recording(Rehearsal):
 
         False only means that the signature and `aliased` must decide.
         """
-        if not self._plain or len(args) != len(self._layouts) or self._writtenArguments or self._reachedImports:
+        if not self._plain or len(args) != len(self._layouts) or self._writtenArguments or self._reachedVaguely:
+            return False
+        if len(args) > 1 and len(set(map(id, args))) < len(args):
             return False
         for arg, layout in zip(args, self._layouts):  # noqa: B905
             if type(arg) is not GPUArray or arg._layout is not layout:
                 return False
-            if type(arg._owner) is Borrowed or id(arg._owner) in self._written:
+            if type(arg._owner) in _UNUSUAL_OWNERS or id(arg._owner) in self._written:
                 return False
         return (not self._alignments or self.alignedFor(args)) and attributesAre(self._facts)
 
@@ -194,7 +221,8 @@ class Recording(Rehearsal):
             for graph in self._graphs:
                 graph()
         for index, buffer in self._copiesBack:
-            copyInto("record", arrays[index], buffer)
+            if not self._log.allocated(arrays[index]):  # else the replay has just filled it, as it does a layer's `data`
+                copyInto("record", arrays[index], buffer)
         return GPUArray.copy
 
 
