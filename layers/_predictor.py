@@ -2,6 +2,7 @@
 
 import copy
 import os
+from enum import Enum
 from itertools import cycle
 from typing import Any
 from weakref import WeakKeyDictionary, ref
@@ -9,7 +10,7 @@ from weakref import WeakKeyDictionary, ref
 import numpy as np
 
 import gpublas
-from gpublas import GPUArray, autodiff, hooks, training
+from gpublas import GPUArray, autodiff, hooks
 from gpublas.nn import KVCache
 from layers._core.checks import Data, ModuleError, ModuleTypeError, mapArrays
 from layers._core.inference import inference
@@ -19,8 +20,9 @@ from layers._modules.batchnorm import BatchNorm
 from layers._modules.convolution import Conv
 from layers._regulars import Regulars
 from layers._settings import checkKind
+from layers._training.unread import preserveOwnArrays
 
-_PLAIN = GPUArray, list, tuple, int, float, str, type(None)  # options that hold no state
+_PLAIN = GPUArray, int, float, str, np.generic, Enum, type(None)  # options that hold no state
 _RECORDED_SHAPES = 56  # a few less than `record` keeps, so that it drops those that have lost their place
 
 
@@ -62,7 +64,7 @@ class Predictor:
                 raise ModuleTypeError(
                     f"Predictor: got ndarray for {name}, needs a GPUArray; gpuarray.to_gpu() makes one"
                 )
-        isPlain = all(isinstance(value, _PLAIN) for value in options.values())
+        isPlain = not options or _consistsOf(list(options.values()), _PLAIN)
         worker = self._freeWorker() if isPlain else self._workers[0]  # a cache knows the layers of one worker only
         if hooks.watchers and (tracer := autodiff.currentTracer()):
             mapArrays("Predictor", data, lambda array: _checkNoGradient(tracer, array))
@@ -70,7 +72,7 @@ class Predictor:
         return worker.serve(data, options)
 
     def _freeWorker(self) -> "_Worker":
-        """The first that is idle, so that one thread needs only one. If none is, each in turn."""
+        """The first idle worker, so that a single thread uses only one. If all are busy, they get calls in turn."""
         for worker in self._workers:
             if not worker.isBusy:
                 return worker
@@ -118,35 +120,45 @@ class _Steps:
     """Replays `forward` for the shapes that come most often. Recording each of many would be slower than none."""
 
     def __init__(self, forward: "_Forward") -> None:
-        self.forward, self._recorded = forward, gpublas.record(forward, optimize=True)
-        self._isRecordable = Regulars[bool](_RECORDED_SHAPES)
+        self.forward, self._recorded = forward, gpublas.record(forward, optimize=True, strict=False)
+        self._regulars = Regulars(_RECORDED_SHAPES)
 
     def __call__(self, data: Data, options: dict[str, Any]) -> Data:
-        key = _keyOf(data), *((name, _keyOf(value)) for name, value in options.items())
-        if isRecordable := self._isRecordable.visit(key):
-            return self._recorded(data, **options)
-        outputs = []
-        if isRecordable is None and self._isRecordable.hasEarnedPlace(key):
-            usesHost = training.turnsToHost(lambda: outputs.append(self.forward(data, **options)))
-            self._isRecordable.admit(key, not usesHost)
-        return mapArrays("Predictor", outputs[0] if outputs else self.forward(data, **options), GPUArray.copy)
+        # Any other object may change between calls, which a replay would not notice.
+        if not options or _consistsOf(list(options.values()), (*_PLAIN, KVCache)):
+            key = _keyOf(data), *((name, _keyOf(value)) for name, value in options.items())
+            if self._regulars.visit(key):
+                return self._recorded(data, **options)
+        return mapArrays("Predictor", self.forward(data, **options), GPUArray.copy)
+
+
+def _consistsOf(value: Any, kinds: tuple[type, ...]) -> bool:
+    """Whether the value, or everything in its lists, tuples and dicts, is of one of these kinds."""
+    if isinstance(value, (list, tuple, dict)):
+        return all(_consistsOf(item, kinds) for item in (value.values() if isinstance(value, dict) else value))
+    return isinstance(value, kinds)
 
 
 def _keyOf(value: Any) -> object:
-    """It tells shapes apart, and keeps no argument alive. The recordings have exact keys of their own."""
+    """A key that tells shapes apart and keeps no argument alive. The recordings have exact keys of their own."""
     if isinstance(value, GPUArray):
         return hooks.signature(value)
     if isinstance(value, (list, tuple)):
         return tuple(map(_keyOf, value))
+    if isinstance(value, dict):
+        return tuple((name, _keyOf(item)) for name, item in value.items())
     return value if isinstance(value, _PLAIN) else type(value)
 
 
 class _Forward:
+    """The function that is recorded: one forward pass of a worker's copy of the module."""
+
     def __init__(self, module: Module) -> None:
         self.__name__ = f"{module._label} in a Predictor"
         self._module = module
-        self._parts = [*module._walk(), *module._distinctVars()]
-        self._rewrites = any(isinstance(part, BatchNorm | Conv) for part in self._parts)
+        self._layers = list(module._walk())
+        self._parts = [*self._layers, *module._distinctVars()]
+        self._rewrites = any(isinstance(part, BatchNorm | Conv) for part in self._layers)
         self._cache: ref[KVCache] | None = None
 
     def withCache(self, cache: KVCache) -> "_Forward":
@@ -166,6 +178,7 @@ class _Forward:
                 return self._module(data, **options)
             finally:
                 self._module._forgetCall()
+                preserveOwnArrays(*self._layers)
 
 
 def _checkNoGradient(tracer: autodiff.Tracer[Any], array: GPUArray) -> None:

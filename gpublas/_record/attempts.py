@@ -16,7 +16,7 @@ def rehearse(call: Call) -> tuple[Rehearsal, Any]:
     """A first call, which runs on the caller's own arrays, and gets one-off set-up out of the way."""
     # Under owners of their own, arguments can be told from other views of the same memory.
     views = [wrap(array._layout, array._ptr, (array._owner,)) for array in call.arrays]
-    result = call.logged(log := Log(call.name), views)
+    result = call.logged(log := Log(call.name, strict=call.strict), views)
     return Rehearsal(log, views), replaceArrays(result, GPUArray.copy)
 
 
@@ -26,7 +26,7 @@ def recordAfter(rehearsal: Rehearsal, call: Call, bound: list[int], arena: Arena
     The arguments numbered in `bound` are used where they lie, so the recording serves only those addresses. With an
     arena, the recording is an optimised one.
     """
-    log, lender = Log(call.name, arena is not None), Log(call.name, arena is not None)
+    log, lender = Log(call.name, arena is not None, call.strict), Log(call.name, arena is not None)
     with tape.watchedBy(lender):
         buffers = [array if index in bound else standIn(array) for index, array in enumerate(call.arrays)]
     copied = [index for index in range(len(buffers)) if index not in bound]

@@ -42,7 +42,7 @@ class _Loan:
 
     @uninterrupted
     def __del__(self) -> None:
-        if log := self.log():
+        if (log := self.log()) and not log.usesHost:  # else another library may still be using the block
             log.lent.discard(self.buffer)
             log.spare[self.spare].append(self.block)
 
@@ -52,10 +52,11 @@ class Log(tape.Scoped):
 
     records = True
 
-    def __init__(self, name: str, expires: bool = False) -> None:
-        """Only a log that `expires` notes the views of its memory."""
+    def __init__(self, name: str, expires: bool = False, strict: bool = True) -> None:
+        """Only a log that `expires` notes the views of its memory. A `strict` one refuses any use of the host."""
         self.outer = tape.current()
-        self.name = name
+        self.name, self.strict = name, strict
+        self.usesHost = False
         self.ops: list[Op] = []
         self.spare: dict[tuple[Device, int], list[Block]] = defaultdict(list)  # by their size class
         self.lent: set[Buffer] = set()  # the temporaries that still have an array
@@ -134,10 +135,13 @@ class Log(tape.Scoped):
         return self.lent
 
     def hostAccess(self, what: str) -> None:
-        raise RecordError(
-            f"record: {self.name} made {what}, which a replay could not repeat. Pass arrays in and return them, "
-            "call costs with queryError=False, and read results after the step"
-        )
+        if self.strict:
+            raise RecordError(
+                f"record: {self.name} made {what}, which a replay could not repeat. Pass arrays in and return them, "
+                "call costs with queryError=False, and read results after the step"
+            )
+        self.usesHost = True
+        super().hostAccess(what)
 
     def assume(self, owner: object, attributes: Sequence[str]) -> None:
         if (identity := id(owner)) not in self.held:

@@ -26,11 +26,11 @@ _alive: set["weakref.ref[Recorder]"] = set()  # a WeakSet's callback is Python, 
 class Recorder:
     """A function under `record`."""
 
-    def __init__(self, fn: Callable[..., Any], optimize: bool = False) -> None:
+    def __init__(self, fn: Callable[..., Any], optimize: bool = False, strict: bool = True) -> None:
         if not callable(fn):
             raise TypeError(f"record: got {type(fn).__name__}, needs a function")
         update_wrapper(self, fn, updated=())
-        self._fn = fn
+        self._fn, self._strict = fn, strict
         self._name = getattr(fn, "__name__", type(fn).__name__)
         self._arena = Arena() if optimize else None
         self._lock = Lock()
@@ -40,7 +40,7 @@ class Recorder:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy starts without recordings."""
-        return Recorder, (self._fn, self._arena is not None)
+        return Recorder, (self._fn, self._arena is not None, self._strict)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -67,7 +67,7 @@ class Recorder:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if tape.watchers and (tape.recording() or follower()):
-            return replaceArrays(self._fn(*args, **kwargs), GPUArray.copy)  # it joins the outer recording or trace
+            return self._eagerly(args, kwargs)  # it joins the outer recording or trace
 
         with self._lock:
             found = self._recent[0][1] if self._recent else None
@@ -88,14 +88,16 @@ class Recorder:
             if isinstance(found, Recording):
                 self._failures = 0
                 return found.replay(arrays)
+            if found and found.usesHost:
+                return self._eagerly(args, kwargs)
 
             self._dropStale()
             self.freeArena()  # the function is about to run, and can use that memory
             if self._eagerCalls:
                 self._eagerCalls -= 1
-                return replaceArrays(self._fn(*args, **kwargs), GPUArray.copy)
+                return self._eagerly(args, kwargs)
 
-            call = Call(self._name, self._fn, args, kwargs, arrays, others)
+            call = Call(self._name, self._fn, args, kwargs, arrays, others, self._strict)
             attempt, result = recordAfter(found, call, bound, self._arena) if found else rehearse(call)
             self._recent = [(key, attempt), *(entry for entry in self._recent if entry[1] is not found)]
             del self._recent[_KEPT_OPTIMIZED if self._arena else _KEPT :]
@@ -105,8 +107,11 @@ class Recorder:
                     del self._recent[0]
             return result
 
+    def _eagerly(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return replaceArrays(self._fn(*args, **kwargs), GPUArray.copy)
+
     def _dropStale(self) -> None:
-        """Before a call, so that it can use their memory."""
+        """Drops the recordings that can never be valid again, so that the coming call can use their memory."""
         count = len(self._recent)
         self._recent = [entry for entry in self._recent if entry[1].mayHoldAgain()]
         if len(self._recent) < count:
@@ -136,17 +141,17 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_afterFork)
 
 
-def record(fn: Callable[..., Any], optimize: bool = False) -> Recorder:
+def record(fn: Callable[..., Any], optimize: bool = False, *, strict: bool = True) -> Recorder:
     """Makes `fn` a step that is replayed: as a CUDA graph on a GPU, and as one native call on the CPU.
 
     Each call does `fn`'s device work once, bit for bit. The first two calls with the same shapes, strides, dtypes and
     other arguments run `fn`; later ones run none of its Python. The settings of built-in layers, costs and optimizers
     are followed, but other values and arrays that `fn` closes over are frozen until `reset()`. Array arguments may be
     new each time, writes to them reach the caller, and results are fresh. A read to the host, an upload or a wait
-    inside `fn` raises RecordError.
+    inside `fn` raises RecordError. With `strict=False` it is allowed, and calls with that signature are not replayed.
 
     With `optimize`, replays skip dead work, fuse kernels, and share one arena for their temporaries. The bits are the
     same, but only the results, the arguments, Variables and their gradients, Buffers, optimizers, costs' errors and
     arrays made outside `fn` can be read afterwards. Any other array, such as a layer's `data`, raises RecordError.
     """
-    return Recorder(fn, bool(optimize))
+    return Recorder(fn, bool(optimize), bool(strict))

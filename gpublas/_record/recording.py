@@ -37,6 +37,7 @@ class Call(NamedTuple):
     kwargs: dict[str, Any]
     arrays: list[GPUArray]
     others: list[object]
+    strict: bool  # as in `record`
 
     def logged(self, log: Log, replacements: list[GPUArray]) -> Any:
         """Runs it with these arrays in the places of its own."""
@@ -93,6 +94,7 @@ class Rehearsal:
         self._reach([array for array in log.touched.values() if id(array._owner) not in arguments])
         self._addresses = {buffer.address for owner, buffer in log.outside.items() if owner not in arguments}
         self._written = log.written - arguments
+        self.usesHost = log.usesHost
         self._writtenArguments = [index for index, array in enumerate(arrays) if id(array._owner) in log.written]
 
         # An array that the call found in an attribute is assumed to stay there, unless the call itself rebinds that.
@@ -135,7 +137,7 @@ class Rehearsal:
 
     def repeats(self, earlier: "Rehearsal") -> bool:
         """Whether a next call would use the same arrays. If this one used others than the one before, it would not."""
-        return not self._carries and self._addresses <= earlier._addresses
+        return not (self._carries or self.usesHost) and self._addresses <= earlier._addresses
 
     def alignedFor(self, arrays: Sequence[GPUArray]) -> bool:
         """Whether these arguments are aligned as its own were, and so would be summed in the same order."""
@@ -221,7 +223,7 @@ class Recording(Rehearsal):
             for graph in self._graphs:
                 graph()
         for index, buffer in self._copiesBack:
-            if not self._log.allocated(arrays[index]):  # else the replay has just filled it, as it does a layer's `data`
+            if not self._log.allocated(arrays[index]):  # else the replay has just filled it, like a layer's `data`
                 copyInto("record", arrays[index], buffer)
         return GPUArray.copy
 

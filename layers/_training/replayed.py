@@ -4,54 +4,60 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from gpublas import RecordError, hooks, record
+from gpublas import record
 from gpublas.training import turnsToHost
-from layers._core.module import OF_CALLS
 from layers._training.sources import Job
-from layers._training.unread import sparingly
+from layers._training.unread import preserveOwnArrays, sparingly
 
 _SMALL = 1 << 18  # bytes
 
 
+class _Watched:
+    """Calls a function, and remembers whether it has ever read, uploaded or waited."""
+
+    def __init__(self, function: Callable[..., object]) -> None:
+        self._function, self.usesHost = function, False
+
+    def __call__(self, *arguments: Any) -> None:
+        self.usesHost |= turnsToHost(self._function, *arguments)
+
+
 class Replayed:
-    """Records a function, unless its first call turns to the host.
+    """Records a function. Once a call of it has read, uploaded or waited, all later calls run eagerly."""
 
-    If a later call does, it runs eagerly from then on: at once if it is `repeatable`, and else after a RecordError.
-    """
-
-    def __init__(self, job: Job, function: Callable[..., object], recordable: bool, repeatable: bool = True) -> None:
-        self._function = partial(job.run, function)
-        self._plain = record(function)
-        between = partial(_betweenKeptCalls, job, self._plain.reset, function)
-        self._unkept = between if job.keepResults and recordable else self._function
-        self._optimized = record(self._unkept, optimize=True)
-        self._recordable, self._repeatable, self._isFirst = recordable, repeatable, True
+    def __init__(self, job: Job, function: Callable[..., object], recordable: bool) -> None:
+        self._eager, self._watched = partial(job.run, function), _Watched(function)
+        self._plain = record(self._watched, strict=False)
+        self._unkept = partial(_withoutResults, job, self._plain.reset, self._watched)
+        self._optimized = record(self._unkept, optimize=True, strict=False)
+        self._recordable, self._isFirst = recordable, True
         self._kept = self._isLarge = False
 
     def run(self, arguments: Sequence[Any], keeps: bool) -> None:
-        """If it `keeps`, the layers' results can be read afterwards.
+        """Calls the function once. If `keeps` is set, the layers' results can be read afterwards."""
+        self._callFor(keeps)(*arguments)
+        if self._recordable and self._watched.usesHost:
+            self._recordable = False
+            self._plain.reset()
+            self._optimized.reset()
 
-        That takes all the memory of an eager call. So where a large step's other calls have an arena, it is an eager
-        call, and the two take turns with the same memory.
+    def _callFor(self, keeps: bool) -> Callable[..., object]:
+        """Chooses how to run the next call.
+
+        Keeping the results takes all the memory of an eager call. So a large step then runs eagerly, in the memory
+        that the arena of its other calls gives back.
         """
+        if not self._recordable:
+            return self._eager
         if self._isFirst:
             self._isFirst = False
-            self._recordable &= not turnsToHost(self._function if keeps else self._unkept, *arguments)
-            return
-        if self._recordable and keeps is not self._kept:
+            return self._watched if keeps else self._unkept
+        if keeps is not self._kept:
             self._kept = keeps
             self.makeRoom()
-        if self._recordable and not (keeps and self._isLarge):
-            try:
-                (self._plain if keeps else self._optimized)(*arguments)
-                return
-            except RecordError:
-                self._recordable = False
-                self._plain.reset()
-                self._optimized.reset()
-                if not self._repeatable:
-                    raise
-        self._function(*arguments)
+        if not keeps:
+            return self._optimized
+        return self._eager if self._isLarge else self._plain
 
     def makeRoom(self) -> None:
         """Gives back the recordings' memory, unless there is too little of it to be worth the time."""
@@ -61,13 +67,12 @@ class Replayed:
             self._optimized.freeArena()
 
 
-def _betweenKeptCalls(job: Job, reset: Callable[[], None], function: Callable[..., object], *arguments: Any) -> None:
-    """Under `optimize`, in such a way that the calls which keep their results find all as an eager call leaves it.
+def _withoutResults(job: Job, reset: Callable[[], None], function: Callable[..., object], *arguments: Any) -> None:
+    """Runs a step whose results the layers need not keep. This is the function that is optimised.
 
-    A user's layer may use an array of its own again, such as a mask that it has cached. And what this call stores
-    anywhere else will expire, so the next call that keeps its results must store it afresh, and not be a replay.
+    Arrays that this call stores outside the layers will expire. So the plain recording is reset, and the next step
+    that keeps its results runs its Python and stores them afresh.
     """
     reset()
-    sparingly(job.module, function, *arguments, onlyGrads=True)
-    for owner in (job.cost, *job.module._walk()):
-        hooks.preserve([value for name, value in vars(owner).items() if name not in OF_CALLS and name != "grad"])
+    sparingly(job.module, function, *arguments, onlyGrads=job.keepResults)
+    preserveOwnArrays(job.cost, *job.module._walk())

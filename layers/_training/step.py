@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpublas import GPUArray, RecordError, gpuarray, maximum
+from gpublas import GPUArray, gpuarray, maximum
 from layers._core.variable import GradReq
 from layers._costs.cost import scaledBy
 from layers._optimizers.optimizer import Optimizer
@@ -26,11 +26,11 @@ class Step:
         self._alone = Replayed(job, passes.alone, recorded)
         self._fromOne = Replayed(job, passes.fromOne, recorded)
         self._clear = Replayed(job, job.module.zeroGradParams, recorded)
-        self._add = Replayed(job, passes.add, recorded, repeatable=False)
+        self._add = Replayed(job, passes.add, recorded)
         self._update = Replayed(job, job.team.update, recorded)
 
     def run(self, parts: list[Part], keeps: bool) -> None:
-        """If it `keeps`, the layers' results can be read afterwards."""
+        """Makes one update. If `keeps` is set, the layers' results can be read afterwards."""
         if self._isPlain:
             self._alone.run(parts[0].arrays, keeps)  # arrays alone are the quickest arguments to replay
         elif self._accumulates:
@@ -39,7 +39,7 @@ class Step:
             self._fromOne.run(parts[0], keeps)
 
     def makeRoom(self) -> None:
-        """For other work, until the next step."""
+        """Gives the recordings' memory back for other work, until the next step."""
         for piece in (self._alone, self._fromOne, self._add, self._update):
             piece.makeRoom()
 
@@ -47,17 +47,10 @@ class Step:
         """The gradients are cleared first, so that one recording, and its memory, serves every part."""
         own, size = sum(part.own for part in parts), sum(part.size for part in parts)
         total = self._passes.totalTerms((self._source.arrive(part.arrays), part.own) for part in parts)
-
-        def addUp() -> None:
-            self._clear.run((), keeps=False)
-            for part in parts:
-                if part.own:
-                    self._add.run((part.arrays, part.own / own, size, total), keeps)
-
-        try:
-            addUp()
-        except RecordError:  # a backward pass may have stopped half way
-            addUp()
+        self._clear.run((), keeps=False)
+        for part in parts:
+            if part.own:
+                self._add.run((part.arrays, part.own / own, size, total), keeps)
         self._update.run((own / size,), keeps)
 
 

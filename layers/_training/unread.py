@@ -3,9 +3,10 @@
 from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
+from gpublas import hooks
 from layers._containers.composite import Composite
 from layers._containers.container import Container
-from layers._core.module import Module
+from layers._core.module import OF_CALLS, Module
 from layers._modules.activation import Activation, PRelu
 from layers._modules.arithmetic import Add, MatMul, Mul
 from layers._modules.batchnorm import BatchNorm
@@ -47,7 +48,7 @@ _PASSES = "__call__", "backward", "updateData", "updateGrad", "accGradParams", "
 
 
 def _unreadBy(layer: Module) -> Collection[str]:
-    """Nothing is known of any other layer, nor of a subclass with passes of its own."""
+    """The results that the layer's backward pass does not read. None for a layer with passes that the user wrote."""
     kind = next((base for base in type(layer).__mro__ if base in _UNREAD), None)
     if kind is None or overrides(type(layer), kind, *_PASSES):
         return ()
@@ -63,6 +64,13 @@ def dropGrads(module: Module) -> None:
     step = Sparing(module, _unreadBy, onlyGrads=True)
     for layer in module._walk():
         step.spare(layer, "grad")
+
+
+def preserveOwnArrays(*owners: object) -> None:
+    """Under `optimize`, keeps the arrays that layers or costs have stored for later calls, such as a cached mask."""
+    for owner in owners if hooks.recording() else ():
+        results = {name for name in vars(owner) if isinstance(getattr(type(owner), name, None), hooks.Result)}
+        hooks.preserve([value for name, value in vars(owner).items() if name not in OF_CALLS and name not in results])
 
 
 def sparingly(module: Module, function: Callable[..., Result], /, *args: Any, onlyGrads: bool = False) -> Result:

@@ -215,6 +215,48 @@ def test_state_that_a_layer_carries_in_an_attribute_moves_on():
     assert [float(predictor(x)[0]) for _ in range(7)] == [1, 2, 3, 4, 5, 6, 7]
 
 
+@pytest.mark.parametrize("make", [gpuarray.arange, lambda n: gpuarray.to_gpu(np.arange(n))], ids=["made", "uploaded"])
+def test_a_layer_may_cache_an_array_for_the_last_length(make):
+    def masks(self, x):
+        if len(getattr(self, "mask", ())) != x.shape[1]:
+            self.mask = make(x.shape[1]).astype(np.float32)
+        x += 1  # a call that was begun again would show
+        return x * self.mask
+
+    predictor = Predictor(Wired(masks))
+    for shape in [(1, 2), (1, 3)] * 3 + [(2, 3), (1, 2)] * 4:
+        with inference():
+            got = predictor(gpuarray.ones(shape))
+        assertSame(got, np.full(shape, 2, np.float32) * np.arange(shape[1], dtype=np.float32))
+
+
+def test_an_upload_in_the_first_call_does_not_stop_the_replays():
+    def shifts(self, x):
+        ran.append(True)
+        if not hasattr(self, "table"):
+            self.table = array((3,))
+        return x + self.table
+
+    ran, predictor = [], Predictor(Wired(shifts))
+    for _ in range(CALLS):
+        assertSame(predictor(gpuarray.zeros(3)), array((3,)))
+    assert len(ran) == 3
+
+
+def test_options_may_be_any_objects():
+    class Picking(Composite):
+        def forward(self, x, part, settings):
+            return x[part] * settings["gain"].factor
+
+    class Gain:
+        factor = 0
+
+    predictor, gain = Predictor(Picking()), Gain()
+    for part in (slice(1), 0):
+        for gain.factor in range(CALLS):
+            assert predictor(gpuarray.ones(2), part=part, settings={"gain": gain}).item() == gain.factor
+
+
 def test_a_cache():
     net, ids = GPT(11, 8, 1, 2, 8), gpuarray.to_gpu(np.arange(12).reshape(2, 6) % 11)
     predictor, cache, expected = Predictor(net), KVCache(2, 8), exact(net(ids))

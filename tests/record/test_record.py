@@ -196,6 +196,23 @@ def test_the_host_is_out_of_reach(act):
     act(x)
 
 
+@pytest.mark.parametrize("optimize", [False, True])
+@pytest.mark.parametrize("firstRead", [0, 1])
+def test_without_strict_only_the_signatures_that_use_the_host_run_eagerly(optimize, firstRead):
+    def fn(x):
+        x += 1
+        reads = len(x) == 1 and runs[1] >= firstRead
+        runs[len(x)] += 1
+        return x * (x.item() if reads else 1)
+
+    step, runs = record(fn, optimize, strict=False), collections.Counter()
+    one, two = gpuarray.zeros(1), gpuarray.zeros(2)
+    assert [(step(one).item(), step(two)[0].item()) for _ in range(5)] == [(n * n, n) for n in range(1, 6)]
+    assert runs == {1: 5, 2: 2}
+    with pytest.raises(RecordError, match="read to the host"):
+        record(lambda x: step(x))(one)
+
+
 def test_host_arrays_are_refused_as_arguments():
     with pytest.raises(TypeError, match=r"record.*ndarray.*to_gpu"):
         record(doubled)(np.ones(2))

@@ -93,6 +93,11 @@ def test_a_users_layer_finds_its_own_arrays_again(way, accumulate):
     assertAllSame(*(trained(way, masked=True, record=record, accumulate=accumulate) for record in (True, False)))
 
 
+def test_without_results_a_cached_mask_serves_the_validation():
+    options = {"masked": True, "look": False, "keepResults": False, "validation": (X, Y)}
+    assertAllSame(*(trained("two batches", record=record, **options) for record in (True, False)))
+
+
 def test_a_mask_that_an_optimised_step_has_cached_serves_the_last_step(monkeypatch):
     monkeypatch.setitem(WAYS, "cached", lambda trainer: trainer.train(batchesOf(2, 4, 3, 4, 4), 1))
     assertAllSame(*(trained("cached", masked=True, record=record) for record in (True, False)))
@@ -131,6 +136,21 @@ def test_a_layer_may_hold_its_input_until_the_next_step():
         return Trainer(net, MSE(), SGD(0.1), 4, record=record).trainFromHost(X[:8], Y[:8], 4)
 
     assert run(True) == run(False)
+
+
+@pytest.mark.parametrize("options", [{}, {"keepResults": False}, {"accumulate": 2}], ids=str)
+def test_a_step_that_turns_to_the_host_only_later_is_made_once(options):
+    class Uploading(Composite):
+        def forward(self, x):
+            return x * gpuarray.to_gpu(np.float32(2)) if len(x) == 2 else x * 2
+
+    def run(record):
+        random.seed(0)
+        net = Sequential([Linear(5, 3), layers.BatchNorm(3), layers.Dropout(0.5), Uploading()])
+        errors = Trainer(net, MSE(), SGD(0.1), 4, record=record, **options).trainFromHost(X, Y, 2)
+        return [errors, *(var.data for var in net.vars.values())]
+
+    assertAllSame(run(True), run(False))
 
 
 def test_steps_before_the_last_are_optimised_and_replayed():
