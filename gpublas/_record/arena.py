@@ -36,7 +36,7 @@ class Plan(NamedTuple):
 
 
 def livesOf(ops: Sequence[Op], known: Iterable[tuple[Buffer, Life]]) -> dict[Buffer, Life]:
-    """Of the temporaries that the ops use, and of the Buffers that are `known` to be used before or after them."""
+    """The Life of each temporary that the ops use, and of each Buffer that is `known` to be used outside them."""
     lives: dict[Buffer, Life] = {}
 
     def extend(buffer: Buffer, first: int, last: int) -> None:
@@ -56,7 +56,7 @@ def livesOf(ops: Sequence[Op], known: Iterable[tuple[Buffer, Life]]) -> dict[Buf
 
 
 def layOut(lives: Mapping[Buffer, Life]) -> Plan:
-    """The largest first, each at the first place that is free throughout its life, or else in a new block."""
+    """Places the Buffers, largest first, each at the first place that is free for its whole life, or in a new block."""
     plan = Plan({}, {})
     for device in dict.fromkeys(life.device for life in lives.values()):
         buffers = sorted((b for b in lives if lives[b].device is device), key=lambda b: -lives[b].nbytes)
@@ -84,7 +84,7 @@ def _lowestGap(starts: np.ndarray, ends: np.ndarray, wanted: int) -> int:
 
 
 class Arena:
-    """It holds nothing between calls, so each recording may use all of it. Each block grows to the largest need."""
+    """The blocks that a function's recordings share. No value in them outlasts a call, so each may use them all."""
 
     def __init__(self) -> None:
         self.blocks: dict[Slot, Block] = {}

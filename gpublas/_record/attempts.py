@@ -13,7 +13,7 @@ from gpublas._record.recording import Call, Recording, Rehearsal
 
 
 def rehearse(call: Call) -> tuple[Rehearsal, Any]:
-    """A first call, which runs on the caller's own arrays, and gets one-off set-up out of the way."""
+    """Makes the first call, which runs on the caller's own arrays and gets any one-off set-up out of the way."""
     # Under owners of their own, arguments can be told from other views of the same memory.
     views = [wrap(array._layout, array._ptr, (array._owner,)) for array in call.arrays]
     result = call.logged(log := Log(call.name, strict=call.strict), views)
@@ -21,7 +21,7 @@ def rehearse(call: Call) -> tuple[Rehearsal, Any]:
 
 
 def recordAfter(rehearsal: Rehearsal, call: Call, bound: list[int], arena: Arena | None) -> tuple[Rehearsal, Any]:
-    """The second call, which runs on buffers of its own. If it cannot be replayed, it is only another rehearsal.
+    """Makes the second call, on copies of the arguments. If it cannot be replayed, it is only another rehearsal.
 
     The arguments numbered in `bound` are used where they lie, so the recording serves only those addresses. With an
     arena, the recording is an optimised one.

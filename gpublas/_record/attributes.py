@@ -10,7 +10,7 @@ from gpublas._core.array import GPUArray
 _PLAIN = {bool, int, float, str, type(None)}
 
 Step = tuple[bool, Any]
-"""Whether it takes an item, and the key or the attribute's name."""
+"""One step of a path: (True, key) for `value[key]`, or (False, name) for an attribute."""
 
 
 class Held(NamedTuple):
@@ -23,7 +23,7 @@ class Held(NamedTuple):
 
     @property
     def array(self) -> object:
-        """What is there now."""
+        """What the path leads to now, or None if it leads nowhere."""
         value: Any = self.root
         with suppress(LookupError, AttributeError, TypeError):
             for isItem, key in self.path:
@@ -38,7 +38,7 @@ class Held(NamedTuple):
 
 
 def attributesOf(value: object) -> dict[str, Any]:
-    """Those in slots too."""
+    """An object's attributes by name, including those in slots."""
     state: Any = object.__getstate__(value)
     return {**(state[0] or {}), **state[1]} if isinstance(state, tuple) else state or {}
 

@@ -13,7 +13,7 @@ Copy = tuple[int, Plan, GPUArray]
 
 
 class Movable(NamedTuple):
-    """A contiguous array that is all of its Buffer that the ops use, from this offset on."""
+    """A contiguous argument or result, at `offset` in its Buffer. The ops use no other part of that Buffer."""
 
     view: GPUArray
     buffer: Buffer
@@ -21,7 +21,7 @@ class Movable(NamedTuple):
 
 
 class DirectReplay:
-    """It saves a pass over each such array, which for elementwise work is most of the time."""
+    """Replays without copying the Movables, as for elementwise work those copies would take most of the time."""
 
     def __init__(
         self, graph: Callable[..., None], read: list[int], copies: list[Copy], results: list[GPUArray]
@@ -42,7 +42,10 @@ class DirectReplay:
 
 
 def directReplay(ops: Sequence[Op], copies: Sequence[Copy], movables: Sequence[Movable]) -> DirectReplay | None:
-    """For a step that writes no argument. None unless it is one graph, whose backend lets its addresses change."""
+    """The direct replay of a step that writes no argument.
+
+    Returns None unless the step is one graph, and its backend can change a graph's addresses at each call.
+    """
     devices = {None if type(op.launch) is HostStep else op.launch.device for op in ops}
     if len(devices) != 1 or (device := devices.pop()) is None:
         return None

@@ -23,7 +23,7 @@ def conflict(a: Operand, b: Operand) -> bool:
 
 
 def commute(ops: Iterable[Op], others: Iterable[Op]) -> bool:
-    """Whether `ops` can pass all of `others`. Nothing passes a step of the host's."""
+    """Whether `ops` and `others` may change places. Nothing may move past a step that the host takes."""
     operands = [operand for op in ops for operand in op.operands]
     return all(
         other.launch.descriptor is not None and not any(conflict(a, b) for a in other.operands for b in operands)
@@ -42,7 +42,7 @@ def grouped(
     groups: list[list[Op]] = []
 
     def merge(place: int) -> int | None:
-        """Gives the place of the merged group."""
+        """Merges the group at `place` with an earlier one, and returns their new place, or None if none fits."""
         later = groups[place]
         for k in reversed(range(max(0, place - _REACH), place) if joins(later[0]) else ()):
             if belong(groups[k], later):

@@ -22,7 +22,7 @@ from gpublas._record.ops import Buffer, Op, Operand
 
 
 class _Loan:
-    """A block of the log's own. While the log lives, a block whose array has died serves only its later work."""
+    """The owner of an array that a logged call allocated. When the array dies, the log keeps the block for reuse."""
 
     __slots__ = ("address", "block", "buffer", "log", "serial", "spare")
 
@@ -117,7 +117,7 @@ class Log(tape.Scoped):
 
     @property
     def nbytes(self) -> int:
-        """Of the memory that it holds."""
+        """The size of all the memory that the log has allocated and still holds."""
         spare = sum(key[1] * len(blocks) for key, blocks in list(self.spare.items()))
         return spare + sum(buffer.nbytes or 0 for buffer in list(self.lent))
 

@@ -76,7 +76,7 @@ class Op(NamedTuple):
         return type(loop) is Loop and not loop.kernel.text and (loop.kernel.source, loop.kernel.functor) in kernels
 
     def head(self) -> bytes:
-        """What the launch's command takes."""
+        """The packed arguments that the launch's command takes, with the Buffers' present addresses."""
         words = [x.address if type(x) is Operand else 0 if x is None else x for x in self.arguments]
         return struct.pack(self.launch.fields.replace("x", "8x"), *words)
 

@@ -34,7 +34,7 @@ class _Window(NamedTuple):
 
 
 class OptimizedRecording(Recording):
-    """The arrays that the recorded call made have expired, except the few that must stay where they are.
+    """A recording whose temporaries lie in an arena. Most arrays that the recorded call made have therefore expired.
 
     The passes run at the first replay, so a signature that comes only twice does not pay for them.
     """

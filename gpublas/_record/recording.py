@@ -40,7 +40,7 @@ class Call(NamedTuple):
     strict: bool  # as in `record`
 
     def logged(self, log: Log, replacements: list[GPUArray]) -> Any:
-        """Runs it with these arrays in the places of its own."""
+        """Runs the function under `log`, with `replacements` for the array arguments, and returns its result."""
         byId = dict(zip(map(id, self.arrays), replacements, strict=True))
         args, kwargs = replaceArrays((self.args, self.kwargs), lambda array: byId.get(id(array), array), False)
         for value in self.others:
@@ -132,7 +132,7 @@ class Rehearsal:
         return attributesAre(self._facts)
 
     def mayHoldAgain(self) -> bool:
-        """Modes are switched back, but what has been rebound stays so."""
+        """Whether it holds, or fails only on flags such as `train`, which are often switched back."""
         return all(type(value) is bool or getattr(owner, name, None) is value for owner, name, value in self._facts)
 
     def repeats(self, earlier: "Rehearsal") -> bool:
@@ -159,7 +159,7 @@ class Rehearsal:
 
 
 class Recording(Rehearsal):
-    """Later calls copy their arguments to its buffers, and replay its ops."""
+    """A logged call that can be repeated: a later call copies its arguments to the buffers, and replays the ops."""
 
     def __init__(self, call: Call, log: Log, buffers: list[GPUArray], copied: list[int], result: Any) -> None:
         # The rehearsal has bound these too, so a state has been reset since, which is not so before every call.

@@ -107,7 +107,7 @@ class Trainer:
 
     @cached_property
     def _figuresByEpoch(self) -> dict[str, list[float]]:
-        """Apart from `history`, which a subclass may use for something else."""
+        """The dict behind `history`. It has its own name, since a subclass may use `history` for something else."""
         return {"epoch": [], "error": [], "learnRate": []}
 
     def train(self, batches: Iterable[Any], epochs: int = 1) -> list[float]:
@@ -204,7 +204,7 @@ def _callBack(trainer: Trainer, epoch: int, error: float, bar: Any) -> tuple[boo
 
 
 def _attributesOf(trainer: Trainer) -> dict[tuple[int, str], Any]:
-    """The public ones of the Trainer, the cost, the optimizer and the layers, and the layers' devices."""
+    """The public attributes of the Trainer, the cost, the optimizer and the layers, and the layers' devices."""
     optimizer = trainer.optimizer
     owners = trainer, trainer.cost, optimizer, getattr(optimizer, "optimizer", optimizer), *trainer.module._walk()
     return {
@@ -216,7 +216,7 @@ def _attributesOf(trainer: Trainer) -> dict[tuple[int, str], Any]:
 
 
 def _note(history: dict[str, list[float]], figures: dict[str, float]) -> None:
-    """The lists stay equally long, with NaN for what an epoch did not measure."""
+    """Appends an epoch's figures. The lists stay equally long, with NaN for what an epoch did not measure."""
     done = len(history["epoch"])
     figures = {"epoch": done + 1} | figures
     for name in dict.fromkeys([*history, *figures]):

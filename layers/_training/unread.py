@@ -48,7 +48,7 @@ _PASSES = "__call__", "backward", "updateData", "updateGrad", "accGradParams", "
 
 
 def _unreadBy(layer: Module) -> Collection[str]:
-    """The results that the layer's backward pass does not read. None for a layer with passes that the user wrote."""
+    """The results that the layer's backward pass does not read. Empty for a layer whose passes the user wrote."""
     kind = next((base for base in type(layer).__mro__ if base in _UNREAD), None)
     if kind is None or overrides(type(layer), kind, *_PASSES):
         return ()

@@ -8,7 +8,7 @@ from gpublas._record.ops import Op, Step
 
 
 def bundleSmallKernels(step: Step) -> Step:
-    """In a training step these are the gradients of the biases, and the bookkeeping of the cost and the optimizer."""
+    """Bundles small independent kernels, such as the biases' gradients and the bookkeeping of cost and optimizer."""
     groups = grouped(step.ops, lambda op: _fit([op]), lambda a, b: _fit(a + b) and commute(a, b))
     return step._replace(ops=[group[0] if len(group) == 1 else _bundled(group) for group in groups])
 

@@ -40,7 +40,7 @@ class Walk(NamedTuple):
 
 
 def fuseChains(step: Step) -> Step:
-    """A result that is only handed on within its chain never reaches memory."""
+    """Joins neighbouring Maps into Chains. A result that is only handed on within its chain never reaches memory."""
     ops: list[Op] = []
     readLater: set[Buffer] = set()
     for group in reversed(grouped(step.ops, _isMap, _belong)):
@@ -89,7 +89,10 @@ def _withinLimits(ops: Sequence[Op]) -> bool:
 
 
 def _chained(ops: Sequence[Op], isNeeded: Callable[[Buffer], bool]) -> Op:
-    """The last result is stored, and any other whose buffer `isNeeded` afterwards, unless a later link replaces it."""
+    """One op that runs `ops` as a Chain.
+
+    It stores the last result, and any other whose buffer `isNeeded` afterwards, unless a later link overwrites that.
+    """
     sizes, product = _commonSizes(ops), ops[0].launch.descriptor
     numbered = dict(enumerate(ops, FROM_PRODUCT if type(product) is Gemm else 0))
     walks = {number: _walks(op, sizes) for number, op in numbered.items()}
@@ -122,7 +125,11 @@ def _productBefore(
     walks: dict[int, list[Walk]],
     isNeeded: Callable[[Buffer], bool],
 ) -> Op:
-    """A result that is only handed on waits in the memory of a later result, if one is laid out alike."""
+    """The product that begins a chain.
+
+    If only the chain reads its result, it writes that into the memory of a later result with the same layout, where
+    there is one, and so needs no memory of its own.
+    """
     own = product.operands[0]
     if own.role is not Role.WRITE or isNeeded(own.buffer):
         return product
@@ -138,7 +145,7 @@ def _productBefore(
 
 
 def _spaceOf(op: Op) -> Space:
-    """A product's is that of C alone."""
+    """The loops of a Map, or for a product those that walk its result."""
     work = op.launch.descriptor
     if type(work) is Gemm:
         return Space((work.n, work.m, work.batch), ((1, work.ldc, work.strideC),))
@@ -163,7 +170,7 @@ def _commonSizes(ops: Sequence[Op]) -> tuple[int, ...]:
 
 
 def _walks(op: Op, sizes: tuple[int, ...]) -> list[Walk]:
-    """Its result, and then any inputs that it takes element by element."""
+    """How the op walks its result, and then each input that it takes element by element, in loops of these sizes."""
     space, work = _spaceOf(op), op.launch.descriptor
     starts = list(accumulate(space.sizes[:-1], mul, initial=1))
     places = []  # for each of the common axes: the op's own axis, and how many steps along it one step is

@@ -11,7 +11,7 @@ _ENDINGS = ("activations", "Relu"), ("arithmetic", "Add"), ("binary", "PairAdd")
 
 
 def finishInConvolutions(step: Step) -> Step:
-    """The result that a convolution hands on must be needed by nothing else, for it is no longer stored."""
+    """Folds sums and ReLU into the convolution before them, where nothing else needs the convolution's own result."""
     users: dict[Buffer, list[int]] = defaultdict(list)  # ops, by their ids
     for op in step.ops:
         for buffer in {operand.buffer for operand in op.operands}:

@@ -22,7 +22,7 @@ def packFilters(step: Step) -> Step:
 
 
 def _origin(weights: Operand, step: Step) -> Operand:
-    """The array of which they are only a copy, as the float32 weights of a half type are. Else they themselves."""
+    """If the weights are only a copy, such as a half type widened to float32, their source. Else the weights."""
     if not weights.buffer.isTemporary:
         return weights
     writers = [op for op in step.ops for x in op.operands if x.buffer is weights.buffer and x.role is not Role.READ]
@@ -44,7 +44,7 @@ def _packed(op: Op, packer: Fused, step: Step) -> Op:
 
 
 def pack(packer: Fused, shape: Sequence[int], transposed: int, W: GPUArray) -> GPUArray:
-    """`shape` is the fields of a ConvShape."""
+    """The weights W in the order that the convolution reads them. `shape` holds the fields of a ConvShape."""
     groups, inmaps, outmaps = shape[-3:]
     sources, results = (outmaps, inmaps) if transposed else (inmaps, outmaps)
     taps = winograd.POINTS if packer is winograd.PACK else W.size // (groups * inmaps * outmaps)
