@@ -22,7 +22,7 @@ from gpublas._record.ops import Buffer, Op, Operand
 
 
 class _Loan:
-    """A block of the log's own. While the log lives, a block whose array has died serves only its later work."""
+    """The owner of an array that a logged call allocated. When the array dies, the log keeps the block for reuse."""
 
     __slots__ = ("address", "block", "buffer", "log", "serial", "spare")
 
@@ -42,7 +42,7 @@ class _Loan:
 
     @uninterrupted
     def __del__(self) -> None:
-        if log := self.log():
+        if (log := self.log()) and not log.usesHost:  # else another library may still be using the block
             log.lent.discard(self.buffer)
             log.spare[self.spare].append(self.block)
 
@@ -52,10 +52,11 @@ class Log(tape.Scoped):
 
     records = True
 
-    def __init__(self, name: str, expires: bool = False) -> None:
-        """Only a log that `expires` notes the views of its memory."""
+    def __init__(self, name: str, expires: bool = False, strict: bool = True) -> None:
+        """Only a log that `expires` notes the views of its memory. A `strict` one refuses any use of the host."""
         self.outer = tape.current()
-        self.name = name
+        self.name, self.strict = name, strict
+        self.usesHost = False
         self.ops: list[Op] = []
         self.spare: dict[tuple[Device, int], list[Block]] = defaultdict(list)  # by their size class
         self.lent: set[Buffer] = set()  # the temporaries that still have an array
@@ -68,6 +69,7 @@ class Log(tape.Scoped):
         self.kept: dict[int, tuple[object, set[str]]] = {}
         self.effects: list[Callable[[], object]] = []
         self.held: dict[int, tuple[object, list[Held]]] = {}  # each object's arrays, when the call first met it
+        self.stored: list[Held] = []  # the call's arrays that it left in its arguments' containers and slots
         self.unset: list[tuple[object, str]] = []  # the public attributes that were None then
 
     def launch(self, launch: Launch, head: bytes, arrays: Sequence[GPUArray | None]) -> None:
@@ -115,7 +117,7 @@ class Log(tape.Scoped):
 
     @property
     def nbytes(self) -> int:
-        """Of the memory that it holds."""
+        """The size of all the memory that the log has allocated and still holds."""
         spare = sum(key[1] * len(blocks) for key, blocks in list(self.spare.items()))
         return spare + sum(buffer.nbytes or 0 for buffer in list(self.lent))
 
@@ -133,10 +135,13 @@ class Log(tape.Scoped):
         return self.lent
 
     def hostAccess(self, what: str) -> None:
-        raise RecordError(
-            f"record: {self.name} made {what}, which a replay could not repeat. Pass arrays in and return them, "
-            "call costs with queryError=False, and read results after the step"
-        )
+        if self.strict:
+            raise RecordError(
+                f"record: {self.name} made {what}, which a replay could not repeat. Pass arrays in and return them, "
+                "call costs with queryError=False, and read results after the step"
+            )
+        self.usesHost = True
+        super().hostAccess(what)
 
     def assume(self, owner: object, attributes: Sequence[str]) -> None:
         if (identity := id(owner)) not in self.held:
