@@ -38,13 +38,16 @@ __all__ = [
 def addVectorToVector(
     x: GPUArray, y: GPUArray, out: GPUArray | None = None, alpha: float = 1, beta: float = 1
 ) -> GPUArray:
-    """out = alpha·x + beta·y, for any equal shapes. An operand with factor 0 is not read."""
+    """Returns alpha·x + beta·y, for two arrays of any one shape. An array whose factor is 0 is not read.
+
+    The old values of `out` play no part.
+    """
     return axpby("addVectorToVector", x, y, out, alpha, beta)
 
 
 @operation
 def toVectorAddVector(y: GPUArray, x: GPUArray, alpha: float = 1) -> GPUArray:
-    """y += alpha·x."""
+    """Adds alpha·x to y in place, and returns y. The two arrays may have any one shape."""
     return axpby("toVectorAddVector", x, y, y, alpha, 1, "y")
 
 
@@ -73,7 +76,10 @@ def dot(x: GPUArray, y: GPUArray) -> float: ...
 def dot(x: GPUArray, y: GPUArray, out: GPUArray) -> GPUArray: ...
 @operation
 def dot(x: GPUArray, y: GPUArray, out: GPUArray | None = None) -> float | GPUArray:
-    """Σ x·y over equal shapes, as a Python float; or with no wait into `out`, a 0-d array."""
+    """Returns the sum of x·y over two arrays of one shape, as a Python float.
+
+    Given a 0-d array as `out`, it writes the sum there and returns that array, without waiting for the device.
+    """
     return _scalar(_planDot("dot", out, x, y), out, x, y)
 
 
@@ -83,7 +89,7 @@ def vectorL1Norm(x: GPUArray) -> float: ...
 def vectorL1Norm(x: GPUArray, out: GPUArray) -> GPUArray: ...
 @operation
 def vectorL1Norm(x: GPUArray, out: GPUArray | None = None) -> float | GPUArray:
-    """Σ |x|, returned as by `dot`."""
+    """Returns the sum of the absolute values of x, as a Python float or, as `dot` does, in `out`."""
     return _scalar(_planScalar("vectorL1Norm", L1_NORM, out, x, None), out, x)
 
 
@@ -93,7 +99,10 @@ def vectorL2Norm(x: GPUArray) -> float: ...
 def vectorL2Norm(x: GPUArray, out: GPUArray) -> GPUArray: ...
 @operation
 def vectorL2Norm(x: GPUArray, out: GPUArray | None = None) -> float | GPUArray:
-    """√Σ x², returned as by `dot`. The squares neither overflow nor underflow."""
+    """Returns the Euclidean norm √Σ x², as a Python float or, as `dot` does, in `out`.
+
+    The squares neither overflow nor underflow.
+    """
     return _scalar(_planScalar("vectorL2Norm", L2_NORM, out, x, None), out, x)
 
 
@@ -107,7 +116,10 @@ def mulMatrixOnMatrix(
     alpha: float = 1,
     beta: float = 0,
 ) -> GPUArray:
-    """A (m, k) times B (k, n), where the shapes are those after the transposes."""
+    """Returns the matrix product alpha·A·B + beta·out, of shape (m, n), for A (m, k) and B (k, n).
+
+    With `transpA`, A is (k, m) and its transpose is used. `transpB` does the same for B.
+    """
     call = "mulMatrixOnMatrix"
     return multiply(call, planMatrices(call, A, B, out, transpA, transpB), out, A, B, alpha, beta)
 
@@ -130,7 +142,10 @@ def _planOnVector(call: str, A: Layout, x: Layout, out: Layout | None, transpA: 
 def mulMatrixOnVector(
     A: GPUArray, x: GPUArray, out: GPUArray | None = None, transpA: bool = False, alpha: float = 1, beta: float = 0
 ) -> GPUArray:
-    """A (m, n), after its transpose, times x (n)."""
+    """Returns the vector alpha·A·x + beta·out, of shape (m), for A (m, n) and x (n).
+
+    With `transpA`, A is (n, m) and its transpose is used.
+    """
     call = "mulMatrixOnVector"
     return multiply(call, _planOnVector(call, A, x, out, transpA), out, A, x, alpha, beta)
 
@@ -145,7 +160,7 @@ def _planOuter(call: str, x: Layout, y: Layout, out: Layout | None) -> Plan:
 
 @operation
 def outer(x: GPUArray, y: GPUArray, out: GPUArray | None = None, alpha: float = 1, beta: float = 0) -> GPUArray:
-    """The (m, n) matrix x·yᵀ."""
+    """Returns the outer product alpha·x·yᵀ + beta·out, of shape (m, n), for x (m) and y (n)."""
     return multiply("outer", _planOuter("outer", x, y, out), out, x, y, alpha, beta)
 
 
@@ -153,7 +168,10 @@ def outer(x: GPUArray, y: GPUArray, out: GPUArray | None = None, alpha: float = 
 def syrk(
     A: GPUArray, out: GPUArray | None = None, transpA: bool = False, alpha: float = 1, beta: float = 0
 ) -> GPUArray:
-    """A·Aᵀ for A (n, k) after its transpose, in half the work of `gemm`. It is whole, and exactly symmetric."""
+    """Returns alpha·A·Aᵀ + beta·out, or with `transpA` alpha·Aᵀ·A + beta·out, in half the work of `gemm`.
+
+    Both triangles of the result are written, and the product is exactly symmetric.
+    """
     return blend("syrk", planSyrk("syrk", A, out, transpA), out, alpha, beta, A)
 
 
@@ -170,10 +188,11 @@ def trsm(
     right: bool = False,
     unitDiagonal: bool = False,
 ) -> GPUArray:
-    """The X for which A·X = B, or with `right` X·A = B, where A is triangular. B is a matrix or a vector.
+    """Solves A·X = B for X, or with `right` X·A = B, where A is triangular. B is a matrix or a vector.
 
-    Only the `lower` triangle of A is used, or else the upper, as it is before the transpose. With `unitDiagonal` the
-    diagonal is taken to hold ones. Nothing waits, so a zero on the diagonal gives inf or NaN, and no error.
+    Only the lower triangle of A is read, or with `lower=False` the upper. `transpA` then transposes that triangle. With
+    `unitDiagonal`, the diagonal is taken to hold ones. The call does not wait for the device, so a zero on the diagonal
+    gives inf or NaN, and no error.
     """
     return blend("trsm", planTrsm("trsm", A, B, out, transpA, lower, right, unitDiagonal), out, alpha, beta, A, B)
 
@@ -189,6 +208,6 @@ def _planSumOnMatrix(call: str, A: Layout, out: Layout | None, cols: bool) -> Pl
 def sumOnMatrix(
     A: GPUArray, out: GPUArray | None = None, cols: bool = True, alpha: float = 1, beta: float = 0
 ) -> GPUArray:
-    """The sum of each column (over axis 0), or with `cols=False` of each row."""
+    """Returns the sum of each column of the matrix A, or with `cols=False` the sum of each row."""
     checkBeta("sumOnMatrix", out, beta)
     return _planSumOnMatrix("sumOnMatrix", A, out, cols)(out, A, alpha, beta)

@@ -67,7 +67,11 @@ def mulTensorBatch(
     alpha: float = 1,
     beta: float = 0,
 ) -> GPUArray:
-    """One matrix product for each group, in one launch. An operand with one group is broadcast."""
+    """Multiplies each matrix of A by the matching matrix of B, in one launch.
+
+    `formatA`, `formatB` and `formatOut` say which axis of each tensor counts the groups. If A or B has only one group,
+    its matrix is used for all. `transpA` and `transpB` transpose each matrix.
+    """
     plan = _planBatch("mulTensorBatch", A, B, out, formatA, formatB, formatOut, transpA, transpB)
     return multiply("mulTensorBatch", plan, out, A, B, alpha, beta)
 
@@ -82,7 +86,7 @@ def mulMatrixGroups(
     alpha: float = 1,
     beta: float = 0,
 ) -> list[GPUArray]:
-    """The product of each pair of matrices, whose sizes may differ from group to group."""
+    """Returns a list of the matrix products As[g]·Bs[g]. The sizes may differ from pair to pair."""
     call = "mulMatrixGroups"
     lists = {"As": list(As), "Bs": list(Bs)} | ({} if outs is None else {"outs": list(outs)})
     if len(set(map(len, lists.values()))) > 1:
@@ -120,7 +124,7 @@ def sumOnTensorGroup(
     alpha: float = 1,
     beta: float = 0,
 ) -> GPUArray:
-    """Each group's column sums, (group, columns), or with `cols=False` its row sums, (group, rows)."""
+    """Returns the column sums of each matrix, (groups, columns), or with `cols=False` its row sums, (groups, rows)."""
     checkBeta("sumOnTensorGroup", out, beta)
     return _planSum("sumOnTensorGroup", tensor, out, formatT, cols)(out, tensor, alpha, beta)
 
@@ -146,6 +150,9 @@ def mulTensorOnVecGroup(
     alpha: float = 1,
     beta: float = 0,
 ) -> GPUArray:
-    """Each group's matrix times its vector. `vecs` and the result are (group, n)."""
+    """Multiplies each matrix (m, n) of `tensor` by its own vector in `vecs` (groups, n), and returns (groups, m).
+
+    With `transpT`, the matrices are (n, m) and their transposes are used.
+    """
     plan = _planOnVectors("mulTensorOnVecGroup", tensor, vecs, out, formatT, transpT)
     return multiply("mulTensorOnVecGroup", plan, out, tensor, vecs, alpha, beta)

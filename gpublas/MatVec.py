@@ -28,13 +28,16 @@ def _planAlong(call: str, kernel: Map, vec: Layout, mat: Layout, axis: int, out:
 
 @operation
 def addVecToMat(vec: GPUArray, mat: GPUArray, axis: int = 0, out: GPUArray | None = None) -> GPUArray:
-    """mat + vec, where vec runs along `axis`: `axis=1` adds it to each row. `mat` may have more than two axes."""
+    """Returns mat + vec, where the vector runs along `axis`. So `axis=1` adds it to each row of a matrix.
+
+    `mat` may have more than two axes.
+    """
     return _planAlong("addVecToMat", ADD, vec, mat, axis, out)(out, mat, vec)
 
 
 @operation
 def mulVecOnMat(vec: GPUArray, mat: GPUArray, axis: int = 0, out: GPUArray | None = None) -> GPUArray:
-    """mat · vec elementwise, with vec placed as in `addVecToMat`."""
+    """Returns mat · vec, element by element, where the vector runs along `axis` as in `addVecToMat`."""
     return _planAlong("mulVecOnMat", MULTIPLY, vec, mat, axis, out)(out, mat, vec)
 
 
@@ -46,11 +49,11 @@ def _planArg(call: str, kernel: Reduce, tensor: Layout, axis: int) -> Plan:
 
 @operation
 def argmax(tensor: GPUArray, axis: int = 0) -> GPUArray:
-    """The int64 index of the largest element along `axis`: the first on a tie, and the first NaN if there is one."""
+    """Returns the int64 index of the first largest element along `axis`, or of the first NaN if there is one."""
     return _planArg("argmax", ARGMAX, tensor, axis)(None, tensor, 1, 0)
 
 
 @operation
 def argmin(tensor: GPUArray, axis: int = 0) -> GPUArray:
-    """As `argmax`, for the smallest element."""
+    """Returns the int64 index of the first smallest element along `axis`, or of the first NaN if there is one."""
     return _planArg("argmin", ARGMIN, tensor, axis)(None, tensor, 1, 0)

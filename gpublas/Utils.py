@@ -22,7 +22,7 @@ def _planCopy(call: str, dest: Layout | None, source: Layout) -> Plan:
 
 @operation
 def copy(dest: GPUArray | None, source: GPUArray) -> GPUArray:
-    """Copies `source` into `dest`, of the same shape and dtype, or for None into a new array."""
+    """Copies `source` into `dest`, of the same shape and dtype, and returns `dest`. For None it makes a new array."""
     return _planCopy("copy", dest, source)(dest, source)
 
 
@@ -55,7 +55,7 @@ def split(ary: GPUArray, sections: Sequence[int], axis: int) -> list[GPUArray]:
 
 @operation
 def tile(ary: GPUArray, times: int, axis: int) -> GPUArray:
-    """`times` copies of `ary`, end to end along `axis`."""
+    """Joins `times` copies of `ary` end to end along `axis`."""
     checkArrays("tile", {"ary": ary})
     axis, times = toAxis("tile", axis, ary.shape), toInteger("tile", "times", times)
     if times < 0:

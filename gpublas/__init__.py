@@ -1,4 +1,12 @@
-"""A BLAS-style GPU maths toolkit, on CUDA or on a tuned CPU backend. Importing it opens no device."""
+"""A BLAS-style GPU maths toolkit, on CUDA or on a tuned CPU backend. Importing it opens no device.
+
+The array functions have NumPy's names, and follow its rules for broadcasting and dtypes. Elementwise functions of two
+operands also take a Python number for one of them. A function with `out` writes its result there and returns it, and
+otherwise returns a new array.
+
+In a reduction such as `sum`, `axis` is an integer, a tuple of them, or None for all axes, and `keepdims` leaves the
+reduced axes in the result with length 1.
+"""
 
 from importlib import import_module as _importModule
 from typing import TYPE_CHECKING as _TYPE_CHECKING

@@ -14,7 +14,7 @@ class RecordError(RuntimeError):
 
 
 def brief(value: object) -> str:
-    """`repr` for an error message: arrays, in containers too, show no values, so it does not wait for a device."""
+    """Returns `repr(value)` for an error message. GPUArrays in it show no values, so it does not wait for a device."""
     token = beingBrief.set(True)
     try:
         return repr(value)

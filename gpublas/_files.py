@@ -12,10 +12,10 @@ from typing import BinaryIO
 
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str], mode: int = 0o666, durable: bool = False) -> Iterator[BinaryIO]:
-    """A file to write, which then takes the place of `path`, and the permissions of a file that was there.
+    """Returns a context manager that opens a new binary file, which replaces `path` when the block ends.
 
-    Readers see the old file or the new one, never a part, and a failure leaves the old one. With `durable`, so does a
-    power cut.
+    The new file keeps the old one's permissions, as far as `mode` allows. Readers see the old file or the new one,
+    never a part, and a failure leaves the old one. With `durable`, so does a power cut.
     """
     target = Path(os.path.realpath(path))
     temporary = target.with_name(f"{target.name[:40]}.{os.urandom(6).hex()}.part")

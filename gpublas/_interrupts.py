@@ -21,9 +21,10 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def uninterrupted(function: _Function, /) -> _Function:
-    """Makes a function or method run to its end: a Ctrl-C during a call, or due as it starts, follows it.
+    """A decorator that makes a function or method run to its end: a Ctrl-C is held back until the call returns.
 
-    After an `__enter__`, it is raised inside the block. A call costs two system calls, so this is not for every launch.
+    For an `__enter__`, the KeyboardInterrupt is raised inside the `with` block. Each call costs two system calls, so do
+    not use it round every launch.
     """
     whole = _dispatch.uninterrupted(function)
     if getattr(function, "__name__", None) != "__enter__":

@@ -65,11 +65,14 @@ class Profile:
         self._events: list[_Event] = []
 
     def byKernel(self) -> dict[str, tuple[int, float]]:
-        """Each kernel's (launches, seconds), slowest first."""
+        """Returns a dict from each kernel's name to its (launches, seconds), with the slowest first."""
         return self._totals(lambda event: event.kernel)
 
     def byLayer(self) -> dict[str, tuple[int, float]]:
-        """The same for each pass of each layer, cost and optimizer, by path: "Sequential/Linear forward"."""
+        """Returns a dict of (launches, seconds) for each pass of each layer, cost and optimizer, slowest first.
+
+        The keys are paths, such as "Sequential/Linear forward".
+        """
         return self._totals(lambda event: _path(event.scopes))
 
     def _totals(self, group: Callable[[_Event], str]) -> dict[str, tuple[int, float]]:
@@ -79,7 +82,7 @@ class Profile:
         return {name: (len(each), sum(each)) for name, each in sorted(times.items(), key=lambda row: -sum(row[1]))}
 
     def table(self) -> str:
-        """Both summaries, as text."""
+        """Returns `byKernel` and `byLayer` as text, in two tables."""
         whole = sum(event.seconds for event in self._events) or 1
         sections = {"kernel": self.byKernel(), "layer": self.byLayer()}
         width = max(len(name) for title, rows in sections.items() for name in (title, *rows))
@@ -141,5 +144,9 @@ class _Profiling:
 
 
 def profile() -> AbstractContextManager[Profile]:
-    """Times each launch that this thread makes inside the block. A recorded step is replayed launch by launch."""
+    """Returns a context manager that times each kernel that this thread launches inside it.
+
+    `with profile() as p:` gives a `Profile`, which can be read once the block has ended. Inside the block, a recorded
+    step is replayed one launch at a time.
+    """
     return _Profiling()

@@ -1,6 +1,9 @@
 """For code that is built on gpublas, as `layers` is: telling a recording what Python did, and checking arguments.
 
 docs/hooks.md says when each is needed. A layer or a cost of your own needs none of them.
+
+In the functions that check an argument, `call` and `name` are the names of the caller and of the argument, for the
+error message.
 """
 
 from collections.abc import Callable
@@ -86,10 +89,10 @@ signature: Callable[[GPUArray], Any] = attrgetter("_layout")
 
 
 def deviceOf(name: str | None, call: str = "device") -> _Device:
-    """The device of that name, opened on first use, or for None the default. Errors begin with `call`."""
+    """Returns the device of that name, or for None the default, and opens it on first use. Errors begin with `call`."""
     return _deviceOf(name, call)
 
 
 def newLock() -> AbstractContextManager[object]:
-    """A re-entrant lock for `with`, which a Ctrl-C cannot leave held."""
+    """Returns a re-entrant lock for use in `with`, which a Ctrl-C cannot leave held."""
     return Lock()

@@ -1,6 +1,8 @@
 """Seeded random numbers (Philox4x32-10), made on the device.
 
-A distribution over numbers fills `out`, or a new array of shape `size` and `dtype` (float32 by default) on `device`.
+The functions draw from one default stream, which layers use too, and `seed` restarts it. A function that draws numbers
+fills `out`, or else a new array of shape `size` on `device`. Its dtype is float32, unless the function or `dtype` says
+otherwise.
 """
 
 import math
@@ -35,15 +37,17 @@ _CLASS = FaultSite("categorical: a row of logits has no finite maximum, so its c
 
 
 class Generator:
-    """A stream of its own, apart from the one that `seed` governs. Without a seed, the OS supplies one, and
-    another in each forked process.
+    """A random stream of its own, which is independent of the default stream and of `random.seed`.
+
+    Its methods are the functions of this module. Without a seed, the OS supplies one, and another in each forked
+    process.
     """
 
     def __init__(self, seed: int | None = None) -> None:
         self._stream = Stream(seed, "Generator")
 
     def seed(self, n: int | None = None) -> None:
-        """Restarts the stream, on every device, from an integer below 2⁶⁴."""
+        """Restarts the stream on every device, from an integer from 0 to 2⁶⁴ − 1. For None, the OS supplies one."""
         self._stream.seed(n)
 
     @operation
@@ -57,7 +61,7 @@ class Generator:
         out: GPUArray | None = None,
         device: str | None = None,
     ) -> GPUArray:
-        """Uniform on [low, high)."""
+        """Draws floats uniformly from `low` up to, but not including, `high`."""
         low, high = toNumber("uniform", "low", low), toNumber("uniform", "high", high)
         layout = _target("uniform", size, dtype, out, device, FLOATS)
         largest = float(np.nextafter(np.array(np.inf, layout.dtype), np.zeros((), layout.dtype)))
@@ -80,7 +84,10 @@ class Generator:
         out: GPUArray | None = None,
         device: str | None = None,
     ) -> GPUArray:
-        """Normal with mean `loc` and standard deviation `scale`. No value is more than 6.8 deviations out."""
+        """Draws floats from the normal distribution with mean `loc` and standard deviation `scale`.
+
+        No value is more than 6.8 standard deviations from the mean.
+        """
         loc, scale = toNumber("normal", "loc", loc), toNumber("normal", "scale", scale)
         if not (math.isfinite(loc) and 0 <= scale < math.inf):
             raise ValueError(f"normal: got loc={loc}, scale={scale}, needs finite values and a scale of at least 0")
@@ -97,7 +104,7 @@ class Generator:
         out: GPUArray | None = None,
         device: str | None = None,
     ) -> GPUArray:
-        """1 with probability `p`, else 0, in any dtype."""
+        """Draws elements that are 1 with probability `p`, and 0 otherwise. They may have any dtype."""
         if not 0 <= toNumber("bernoulli", "p", p) <= 1:
             raise ValueError(f"bernoulli: got p={p}, needs a probability from 0 to 1")
         layout = _target("bernoulli", size, dtype, out, device, tuple(STORAGE))
@@ -115,7 +122,10 @@ class Generator:
         out: GPUArray | None = None,
         device: str | None = None,
     ) -> GPUArray:
-        """Uniform from `low` up to but not including `high`, or with one bound from 0. The default dtype is int64."""
+        """Draws integers uniformly from `low` up to, but not including, `high`. The default dtype is int64.
+
+        `integers(n)` draws from 0 … n − 1.
+        """
         call = "integers"
         low, high = (toInteger(call, "a bound", bound) for bound in ((0, low) if high is None else (low, high)))
         layout = _target(call, size, int64 if dtype is None and out is None else dtype, out, device, INTEGERS)
@@ -125,7 +135,7 @@ class Generator:
 
     @operation
     def permutation(self, x: int | GPUArray, axis: int = 0, *, device: str | None = None) -> GPUArray:
-        """The int64 numbers 0 … x − 1 in a random order, or for an array, its slices along `axis`."""
+        """Returns the int64 numbers 0 … x − 1 in a random order, or for an array, a copy shuffled along `axis`."""
         if isinstance(x, GPUArray):
             return take(x, self.permutation(x.shape[toAxis("permutation", axis, x.shape)], device=x.device), axis)
         layout = newLayout("permutation", toInteger("permutation", "x", x), int64, None, device)
@@ -137,9 +147,10 @@ class Generator:
 
     @operation
     def categorical(self, logits: GPUArray, size: Any = None) -> GPUArray:
-        """int64 classes, drawn with the probabilities softmax(logits) along the last axis. −inf rules a class out.
+        """Draws int64 classes with the probabilities softmax(logits), where the classes lie along the last axis.
 
-        The result has the other axes, followed by `size` if that is given.
+        A logit of −inf rules its class out. The result has the other axes of `logits`, followed by `size` if that is
+        given.
         """
         call = "categorical"
         checkArrays(call, {"logits": logits})

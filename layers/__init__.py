@@ -1,6 +1,10 @@
 """Hand-written layers, costs and optimizers on gpublas.
 
 Every `.grad` is the descent direction, −∂loss/∂x, and updates add it: the opposite sign to PyTorch's.
+
+In shapes, B is the batch size, T the number of time steps and C the number of channels, which are also called maps.
+"(size)" is the shape of a vector, and "…" stands for any further axes. U(±a) is the uniform distribution from −a to a,
+and N(0, v) the normal distribution with variance v.
 """
 
 from gpublas.nn import KVCache

@@ -20,11 +20,14 @@ _FACTORS = ("loraA", "loraB")
 
 
 def addLoRA(module: Net, rank: int, alpha: float | None = None, where: Callable[[str], bool] | None = None) -> Net:
-    """Gives Linear layers the trainable term (alpha/rank)·x·loraA·loraB, freezes the rest, and returns `module`.
+    """Adds trainable low-rank adapters to the Linear layers in `module`, freezes the rest, and returns `module`.
 
-    `where(name)` chooses the layers, by names such as "blocks[0].attention.query". The default takes all but those
-    whose weights another kind of layer shares, as a tied Embedder does. `alpha` is `rank` by default. `loraA` starts as
-    U(±1/√insize) and `loraB` as 0, so the outputs stay as they were.
+    An adapted layer computes x·W + b + (alpha/rank)·x·loraA·loraB, and `alpha` is `rank` by default. `loraA` is
+    (insize, rank) and starts as U(±1/√insize). `loraB` is (rank, outsize) and starts at 0, so at first the outputs are
+    unchanged.
+
+    `where(name)` chooses the layers, by names such as "blocks[0].attention.query". By default all are chosen, except
+    those that share their weights with another kind of layer, such as a tied Embedder.
     """
     checkKind("addLoRA", "module", module, Module)
     rank = checkCount("addLoRA", "rank", rank)
@@ -58,7 +61,10 @@ def mergeLoRA(module: Net) -> Net:
 
 
 def saveLoRA(path: FilePath, module: Module) -> None:
-    """Writes the adapters to a safetensors file, with whatever is not frozen, and any new head of `fromPretrained`."""
+    """Writes the adapters of `module` to a safetensors file, without the frozen weights.
+
+    The file also holds every other Variable that is not frozen, and any new head that `fromPretrained` made.
+    """
     alphas = {name: layer.alpha for name, layer in _adapted("saveLoRA", module).items()}
     kept = {name for name, var in module.vars.items() if name.endswith(_FACTORS) or var._isNewHead or not var.isFrozen}
     tensors = {name: array for name, array in storedVariables(module)[0].items() if name in kept}
@@ -68,8 +74,8 @@ def saveLoRA(path: FilePath, module: Module) -> None:
 def loadLoRA(path: FilePath, module: Net) -> Net:
     """Gives `module` the adapters that `saveLoRA` wrote, with their ranks and alphas, and returns it.
 
-    They take the place of any that it has, and the rest is frozen as by `addLoRA`, except what else the file holds.
-    A file that does not fit changes nothing.
+    They replace any adapters that it has. Other Variables in the file are loaded too, and all that are not in it are
+    frozen. If the file does not fit the module, an error is raised and nothing changes.
     """
     linears = _layersOf(checkKind("loadLoRA", "module", module, Module), Linear)
     with openTensors("loadLoRA", path) as file:

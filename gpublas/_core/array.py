@@ -17,7 +17,11 @@ from gpublas._core.tracing import leaving, operation
 
 
 class GPUArray(Operators):
-    """A strided view of memory on one device. The constructor makes a new, uninitialised, C-contiguous one."""
+    """An array in the memory of one device, with NumPy's operators, indexing and views.
+
+    `gpuarray.to_gpu` makes one from host data, and `get` copies one back. The constructor makes a new C-contiguous
+    array, whose values are not initialised.
+    """
 
     __slots__ = ("__weakref__", "_alias", "_layout", "_owner", "_ptr")
     __array_ufunc__ = interplay.callUfunc
@@ -60,7 +64,7 @@ class GPUArray(Operators):
 
     @property
     def strides(self) -> Shape:
-        """In bytes."""
+        """The distance in bytes from one element to the next along each axis."""
         return tuple(stride * self.dtype.itemsize for stride in self._layout.strides)
 
     @property
@@ -84,27 +88,30 @@ class GPUArray(Operators):
 
     @property
     def mT(self) -> "GPUArray":
-        """With the last two axes exchanged."""
+        """A view with the last two axes exchanged."""
         return arrayOperations["swapaxes"](self, -2, -1)
 
     def squeeze(self, axis: Any = None) -> "GPUArray":
-        """A view without the given axes of length 1, by default all of them."""
+        """Returns a view without the given axes of length 1, or by default without all such axes."""
         return arrayOperations["squeeze"](self, axis)
 
     def transpose(self, *axes: Any) -> "GPUArray":
-        """A view with the axes in the given order, by default reversed."""
+        """Returns a view with the axes in the given order, or by default reversed."""
         if not axes or axes[0] is None:
             return self.T
         order = toIntegers("transpose", "axes", axes[0] if len(axes) == 1 else axes)
         return viewOf(self, views.transposed(self._layout, order))
 
     def reshape(self, *shape: Any) -> "GPUArray":
-        """A view of another shape, where one size may be -1. Raises ValueError where that would take a copy."""
+        """Returns a view with another shape, in which one size may be -1 to take what is left.
+
+        It raises ValueError if the strides allow no such view. `gpublas.reshape` makes a copy in that case.
+        """
         sizes = toIntegers("reshape", "the shape", shape[0] if len(shape) == 1 else shape)
         return viewOf(self, views.reshaped(self._layout, sizes))
 
     def ravel(self) -> "GPUArray":
-        """`reshape(-1)`."""
+        """Returns a view of the elements as a vector, or raises ValueError if that would need a copy."""
         return self.reshape(-1)
 
     def __getitem__(self, key: Any) -> "GPUArray":
@@ -146,12 +153,16 @@ class GPUArray(Operators):
         return host
 
     def set(self, ary: Any) -> "GPUArray":
-        """Copies in a host array of the same shape. It is cast to this dtype, unless that drops fractions."""
+        """Copies a host array of the same shape into this array, and returns this array.
+
+        The values are converted to this array's dtype. An array of integers or bools refuses floats, and values that do
+        not fit.
+        """
         arrayOperations["setFromHost"](self, ary)
         return self
 
     def item(self) -> Any:
-        """The only element, as a Python number."""
+        """Returns the array's only element as a Python number. It waits for the device."""
         return self._number("item")
 
     def _number(self, call: str | None) -> Any:
@@ -164,16 +175,19 @@ class GPUArray(Operators):
         return arrayOperations["fill"](self, value)
 
     def copy(self) -> "GPUArray":
-        """A new C-contiguous array."""
+        """Returns a C-contiguous copy on the same device."""
         return arrayOperations["cast"](self, self.dtype)
 
     def astype(self, dtype: Any, *, copy: bool = True) -> "GPUArray":
-        """A new C-contiguous array, converted as NumPy does. Without `copy`, this one if it has that dtype."""
+        """Returns a C-contiguous copy that is converted to `dtype`, as NumPy converts.
+
+        With `copy=False`, an array that has that dtype already is returned itself.
+        """
         dtype = toDtype("astype", dtype)
         return arrayOperations["cast"](self, dtype) if copy or dtype != self.dtype else self
 
     def to(self, device: str) -> "GPUArray":
-        """This array if it is on `device`, else a copy there."""
+        """Returns a copy on `device`, or this array itself if it is there already."""
         target = deviceOf(device, "to")
         return self if target is self._layout.device else moved(self, target)
 
@@ -294,7 +308,7 @@ def newLayout(call: str, shape: Any, dtype: Any, allocator: MemPool | None, devi
 
 
 def contiguous(array: GPUArray) -> GPUArray:
-    """The array itself if it is C-contiguous, else a copy."""
+    """Returns the array itself if it is C-contiguous, and otherwise a copy that is."""
     return array if array._layout.contiguous else array.copy()
 
 

@@ -20,7 +20,10 @@ class Constant:
 
 
 def constant(array: GPUArray) -> GPUArray:
-    """A contiguous copy that cannot be written, so that products and convolutions may pack it once for all calls."""
+    """Returns a read-only, contiguous copy of an array.
+
+    As it never changes, products and convolutions may rearrange it for speed once, and reuse that in later calls.
+    """
     checkArrays("constant", {"array": array})
     if isConstant(array) and array._layout.contiguous:
         return array

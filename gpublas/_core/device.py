@@ -172,13 +172,16 @@ def _openDefault() -> Device:
 
 
 def setDevice(name: str) -> None:
-    """Makes `auto`, `cpu`, `cuda` or `cuda:N` the default device. Existing arrays stay where they are."""
+    """Sets the default device, on which new arrays and layers are made. Existing ones stay where they are.
+
+    `name` is "cpu", "cuda", "cuda:N", or "auto", which takes a GPU if there is a usable one and otherwise the CPU.
+    """
     global _default
     _default = deviceOf(name, "setDevice")
 
 
 def getDevice() -> str:
-    """The name of the default device: `cpu` or `cuda:N`."""
+    """Returns the name of the default device: "cpu" or "cuda:N"."""
     return deviceOf(None).name
 
 

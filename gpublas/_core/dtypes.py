@@ -74,7 +74,7 @@ def bfloat16() -> DType:
 
 
 def toDtype(call: str, dtype: Any, allowed: tuple[DType, ...] = tuple(STORAGE)) -> DType:
-    """Anything that `np.dtype` takes, in native byte order, if it is one of `allowed`."""
+    """Returns `dtype` as a NumPy dtype in native byte order, or raises TypeError if it is not one of `allowed`."""
     try:
         named = bfloat16() if isinstance(dtype, str) and dtype == BFLOAT16 else np.dtype(dtype).newbyteorder("=")
         found = _CANONICAL[named] if named in _CANONICAL else bfloat16() if named == BFLOAT16 else None
@@ -87,7 +87,7 @@ def toDtype(call: str, dtype: Any, allowed: tuple[DType, ...] = tuple(STORAGE)) 
 
 
 def wide(dtype: DType) -> DType:
-    """The dtype that kernels compute in for arrays of `dtype`."""
+    """Returns the dtype that kernels compute in: float64 for float64, float32 for other floats, and otherwise int64."""
     if dtype == float64:
         return float64
     return float32 if dtype in FLOATS else int64

@@ -125,7 +125,7 @@ def mergeAxes(sizes: Sequence[int], strides: Sequence[Sequence[int]]) -> list[tu
 
 
 def toInteger(call: str, name: str, value: Any) -> int:
-    """`value` as an int, or a TypeError that names the call and the argument."""
+    """Returns `value` as an int, or raises a TypeError that names the call and the argument."""
     try:
         return operator.index(value)
     except TypeError:
@@ -133,7 +133,7 @@ def toInteger(call: str, name: str, value: Any) -> int:
 
 
 def toIntegers(call: str, name: str, values: Any) -> Shape:
-    """An integer or a sequence of them, as a tuple."""
+    """Returns an integer, or a sequence of integers, as a tuple. Anything else raises TypeError."""
     if type(values) is int:
         return (values,)
     try:
@@ -150,7 +150,7 @@ def toShape(call: str, shape: Any) -> Shape:
 
 
 def toAxis(call: str, axis: Any, shape: Shape) -> int:
-    """An axis of `shape`, counted from the front."""
+    """Returns an axis of `shape` as a number from 0, given one that may be negative. One out of range is an error."""
     index = toInteger(call, "axis", axis)
     if not -len(shape) <= index < len(shape):
         raise ValueError(f"{call}: got axis {index}, but shape {shape} has {len(shape)} axes")

@@ -6,11 +6,17 @@ from gpublas._errors import brief
 
 
 class MemPool:
-    """Every array's memory comes from the pool of its device. Each method takes `device=`, by default the default."""
+    """The class of `gpublas.memPool`. Each device has a pool, which keeps the memory of freed arrays for reuse.
+
+    Each method works on the pool of `device`, or of the default device.
+    """
 
     def getStats(self, *, device: str | None = None) -> dict[str, int]:
-        """`usedBytes` by live arrays and their peak `peakBytes`; `heldBytes`, kept for reuse; and `allocations`, the
-        number of calls that reached the driver or the OS."""
+        """Returns a dict of figures on the pool.
+
+        `usedBytes` is the memory of live arrays, and `peakBytes` is its peak. `heldBytes` is the memory that is kept
+        for reuse. `allocations` is the number of times that the pool has asked the driver or the OS for memory.
+        """
         return deviceOf(device, "memPool.getStats").pool.stats()
 
     def freeHeld(self, *, device: str | None = None) -> None:
@@ -18,7 +24,10 @@ class MemPool:
         deviceOf(device, "memPool.freeHeld").pool.freeHeld()
 
     def setLimit(self, nbytes: int | None, *, device: str | None = None) -> None:
-        """Caps used plus held bytes; None lifts the cap. Arrays that exist already are not affected."""
+        """Limits the used and the held memory together to `nbytes`, or for None removes the limit.
+
+        Arrays that exist already are not affected.
+        """
         call = "memPool.setLimit"
         if isinstance(nbytes, float) and nbytes.is_integer():
             nbytes = int(nbytes)

@@ -91,7 +91,7 @@ def current() -> Watcher | None:
 
 
 def recording() -> bool:
-    """Whether the thread's work is being recorded."""
+    """Says whether the present thread's work is being recorded."""
     watcher = current()
     while watcher and not watcher.records:
         watcher = watcher.outer
@@ -122,41 +122,54 @@ def _install(thread: int, watcher: Watcher | None) -> None:
 
 
 def unwatched() -> AbstractContextManager[None]:
-    """A context for one-off set-up, such as creating a state on first use, which a replay must not repeat."""
+    """Returns a context manager whose work is hidden from recordings, profiles and tracers.
+
+    Use it for set-up that a replay must not repeat, such as making a state on first use.
+    """
     return watchedBy(None)
 
 
 def hostAccess(what: str) -> None:
-    """Announces a read, an upload or a wait, which a recording refuses."""
+    """Declares that the caller is about to read from, upload to or wait for a device, which `record` refuses.
+
+    `what` describes the action in the error message.
+    """
     if watchers and (watcher := current()):
         watcher.hostAccess(what)
 
 
 def assume(owner: object, *attributes: str) -> None:
-    """The work depends on these attributes: a recording holds only while they are the objects that it first saw.
+    """Tells a recording in progress that the work depends on these attributes of `owner`.
 
-    One that the same call has already named to `keep` is no assumption, since the call has bound it itself.
+    The recording stays valid only while they are the same objects that it first saw. An attribute that the same call
+    has already named to `keep` is passed over, since the call has set it itself.
     """
     if watchers and (watcher := current()):
         watcher.assume(owner, attributes)
 
 
 def keep(owner: object, *attributes: str) -> None:
-    """The work binds these attributes: each replay binds them to what the recorded call left, or deletes them."""
+    """Tells a recording in progress that the work sets these attributes of `owner`.
+
+    Each replay then sets them to what the recorded call left there, or deletes them if that call did.
+    """
     if watchers and (watcher := current()):
         watcher.keep(owner, attributes)
 
 
 def preserve(*arrays: object) -> None:
-    """These arrays, and those in these lists, tuples and dicts, stay readable in a recording with `optimize`."""
+    """Tells a recording with `optimize` that these arrays must stay readable after the step.
+
+    Arrays inside lists, tuples and dicts count too.
+    """
     if watchers and (watcher := current()):
         watcher.preserve(arrays)
 
 
 def overlooking(owners: Iterable[object], *attributes: str) -> AbstractContextManager[None]:
-    """A context in which `assume` and `keep` pass over these attributes of these objects, so that replays cost less.
+    """Returns a context manager, inside which `assume` and `keep` ignore these attributes of these objects.
 
-    It is for attributes that nothing else changes or reads.
+    That makes replays cheaper. Use it only for attributes that nothing else changes or reads.
     """
     return watchedBy(_Overlooker(owners, attributes)) if recording() else nullcontext()
 
@@ -180,9 +193,10 @@ class _Overlooker(Watcher):
 
 
 class Result:
-    """In a class, an attribute that calls bind, such as a cost's `grad`: reading it is `assume`, and setting it `keep`.
+    """A descriptor for an attribute that each call sets, such as a cost's `grad`.
 
-    So a recording that reads what another call has bound holds only until that is bound again.
+    Reading the attribute calls `assume`, and setting it calls `keep`. So a recording that reads what another call has
+    left there is valid only until the attribute is set again.
     """
 
     def __set_name__(self, kind: type, name: str) -> None:
@@ -202,13 +216,13 @@ class Result:
 
 
 def scope(name: str) -> AbstractContextManager[object]:
-    """A context that names the work inside it, for profiles."""
+    """Returns a context manager that gives the work inside it a name in profiles."""
     watcher = current() if watchers else None
     return watcher.scope(name) if watcher else nullcontext()
 
 
 def effect(action: Callable[[], object]) -> None:
-    """Does a piece of host-side bookkeeping now, and again after each replay."""
+    """Calls `action` now and, if a recording is in progress, again after each replay. It is for work on the host."""
     action()
     if watchers and (watcher := current()):
         watcher.effect(action)

@@ -50,7 +50,7 @@ class ElementwiseKernel:
             raise ValueError(f"{name}: {scattered[0]} is not const, so it may be used only as {scattered[0]}[i]")
 
     def __call__(self, *args: Any) -> None:
-        """Takes an array for each pointer and a number for each scalar, in the declared order."""
+        """Runs the kernel. It takes an array for each pointer and a number for each scalar, in the declared order."""
         arrays, numbers = self._signature.split(args)
         launch, trailing, fault, needsCopies, hazards = _plan(self, *arrays)
         for out, other, low, high, inStep in hazards:

@@ -19,7 +19,7 @@ _HEAD = r"__global__\b[^;{{}}]*?\b{}\s*\(([^()]*)\)\s*\{{"
 
 
 class RawKernel:
-    """The function `extern "C" __global__ void name(...)` of a CUDA C++ `source`. It runs only on CUDA.
+    """A kernel in CUDA C++: the function `extern "C" __global__ void name(...)` in `source`. It runs only on CUDA.
 
     `kernel(*args, grid=, block=, sharedBytes=0)` queues it. The arguments are checked against its parameter list, but
     staying within the arrays is up to the kernel.
@@ -41,7 +41,10 @@ class RawKernel:
                 raise TypeError(f"{name}: {scalar.name} is a {scalar.type}, needs float, double, bool or an integer")
 
     def __call__(self, *args: Any, grid: Any, block: Any, sharedBytes: int = 0) -> None:
-        """`grid` and `block` are each an integer, or up to three. `sharedBytes` sizes `extern __shared__` memory."""
+        """Queues the kernel. `grid` and `block` are each one to three integers, and give the size of the launch.
+
+        `sharedBytes` is the size of the kernel's `extern __shared__` memory.
+        """
         name = self._signature.call
         arrays, numbers = self._signature.split(args)
         shape = toIntegers(name, "grid", grid), toIntegers(name, "block", block)

@@ -33,7 +33,7 @@ class _Plan(NamedTuple):
 
 
 class ReductionKernel:
-    """Folds the C expression `map_expr` of each index `i` by `reduce_expr` of `a` and `b`, on the arrays' device.
+    """A reduction in C: `map_expr` gives a term for each index `i`, and `reduce_expr` combines two, `a` and `b`.
 
         dot = ReductionKernel(np.float32, "0", "a + b", "x[i] * y[i]", "float *x, float *y")
         dot(x, y), dot(x, y, axis=1)
@@ -80,7 +80,10 @@ class ReductionKernel:
         self._ordered = bool(self._tables or re.search(r"\bi\b", re.sub(r"\[\s*i\s*\]", "", code)))
 
     def __call__(self, *args: Any, axis: Axes = None, keepdims: bool = False, out: GPUArray | None = None) -> GPUArray:
-        """Takes an array for each pointer and a number for each scalar. Without `axis` the result is 0-d."""
+        """Runs the reduction along `axis`, or by default over all elements, which gives a 0-d array.
+
+        It takes an array for each pointer and a number for each scalar, in the declared order.
+        """
         arrays, numbers = self._signature.split(args)
         plan, shape, trailing = _plan(self, axis, bool(keepdims), out, *arrays)
         if plan is None:

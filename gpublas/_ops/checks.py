@@ -66,7 +66,7 @@ def isNumber(value: Any) -> bool:
 
 
 def toNumber(call: str, name: str, value: Any) -> float:
-    """A Python or NumPy scalar, or a 0-d NumPy array, as a Python number."""
+    """Returns a real Python or NumPy scalar, or a 0-d NumPy array, as a Python number. Others raise TypeError."""
     if type(value) in (int, float):
         return value  # type: ignore[no-any-return]
     if isinstance(value, np.ndarray) and not value.ndim:

@@ -19,7 +19,10 @@ from gpublas._ops.reductions import DOT, planNoTerms
 
 @arrayOperation
 def matmul(x: GPUArray, y: GPUArray, out: GPUArray | None = None) -> GPUArray:
-    """x @ y over the last two axes, with the others broadcast. A 1-D x is a row and a 1-D y a column."""
+    """Returns the matrix product x @ y. The last two axes are the matrices, and the others broadcast.
+
+    As in NumPy, a vector x is taken as a row, and a vector y as a column.
+    """
     return _plan("matmul", out, x, y)(out, x, y, None, 1, 0)
 
 
@@ -103,7 +106,7 @@ def _looped(plan: Plan, loops: list[tuple[int, tuple[int, ...]]], matrices: list
 
 @operation
 def vecdot(x: GPUArray, y: GPUArray, *, axis: int = -1) -> GPUArray:
-    """The inner products along an axis. The other axes broadcast."""
+    """Returns the inner products of x and y along `axis`. The other axes broadcast."""
     return _planDots("vecdot", axis, x, y)(None, x, y, 1, 0)
 
 

@@ -17,8 +17,9 @@ _TERM = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
 
 @operation
 def einsum(subscripts: str, *operands: GPUArray, out: GPUArray | None = None, optimize: Any = True) -> GPUArray:
-    """A new array by Einstein's notation, as in "bij,bjk->bik". The pair with the smallest product goes first,
-    whatever `optimize` says.
+    """Returns a sum of products that is written in Einstein's notation, such as "bij,bjk->bik".
+
+    Operands are multiplied in pairs, and the pair with the smallest result goes first. `optimize` is ignored.
     """
     call = "einsum"
     if not isinstance(subscripts, str):
@@ -60,7 +61,10 @@ def _labels(text: str, ndim: int, isOperand: bool) -> list[Label]:
 
 @operation
 def tensordot(x: GPUArray, y: GPUArray, axes: Any = 2) -> GPUArray:
-    """The sum of products over x's last `axes` axes and y's first, or over two given lists of axes."""
+    """Multiplies x and y, and sums over the last `axes` axes of x and the first `axes` axes of y.
+
+    `axes` may also be a pair of lists, with the axes of x and the axes of y to sum over.
+    """
     call = "tensordot"
     if not isinstance(axes, (tuple, list)):
         if (count := toInteger(call, "axes", axes)) < 0:

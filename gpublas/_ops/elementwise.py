@@ -71,43 +71,47 @@ _SIGMOID = Map("activations", "Sigmoid")
 
 @arrayOperation
 def add(x: Operand, y: Operand, out: GPUArray | None = None) -> GPUArray:
-    """x + y."""
+    """Returns x + y, element by element."""
     return binary(_ADD, x, y, out)
 
 
 @arrayOperation
 def subtract(x: Operand, y: Operand, out: GPUArray | None = None) -> GPUArray:
-    """x − y."""
+    """Returns x − y, element by element."""
     return binary(_SUBTRACT, x, y, out)
 
 
 @arrayOperation
 def multiply(x: Operand, y: Operand, out: GPUArray | None = None) -> GPUArray:
-    """x · y."""
+    """Returns x · y, element by element."""
     return binary(_MULTIPLY, x, y, out)
 
 
 @arrayOperation
 def divide(x: Operand, y: Operand, out: GPUArray | None = None) -> GPUArray:
-    """x / y. Integers give float64."""
+    """Returns x / y, element by element. Integers give float64."""
     return binary(_DIVIDE, x, y, out)
 
 
 @operation
 def maximum(x: Operand, y: Operand, out: GPUArray | None = None) -> GPUArray:
-    """The larger of x and y, or NaN if either is."""
+    """Returns the larger of x and y, element by element, or NaN where either is NaN."""
     return binary(_MAXIMUM, x, y, out)
 
 
 @operation
 def minimum(x: Operand, y: Operand, out: GPUArray | None = None) -> GPUArray:
-    """The smaller of x and y, or NaN if either is."""
+    """Returns the smaller of x and y, element by element, or NaN where either is NaN."""
     return binary(_MINIMUM, x, y, out)
 
 
 @arrayOperation
 def power(x: Operand, y: Operand, out: GPUArray | None = None) -> GPUArray:
-    """xʸ. For integers, a negative number as y is refused, and a negative element cuts the result to a whole number."""
+    """Returns x to the power y, element by element.
+
+    For an array of integers, a negative Python int as y is refused. Where y is an array of integers too, a negative
+    element gives the true value cut to a whole number.
+    """
     exponent = operand("power", "y", y)
     if type(x) is GPUArray and type(exponent) is not GPUArray:
         if x.dtype not in FLOATS:
@@ -122,61 +126,61 @@ def power(x: Operand, y: Operand, out: GPUArray | None = None) -> GPUArray:
 
 @arrayOperation
 def less(x: Operand, y: Operand, out: GPUArray | None = None) -> GPUArray:
-    """x < y, as bool."""
+    """Returns a bool array that is true where x < y."""
     return compare(_LESS, x, y, out)
 
 
 @arrayOperation
 def less_equal(x: Operand, y: Operand, out: GPUArray | None = None) -> GPUArray:
-    """x ≤ y, as bool."""
+    """Returns a bool array that is true where x ≤ y."""
     return compare(_LESS_EQUAL, x, y, out)
 
 
 @arrayOperation
 def greater(x: Operand, y: Operand, out: GPUArray | None = None) -> GPUArray:
-    """x > y, as bool."""
+    """Returns a bool array that is true where x > y."""
     return compare(_GREATER, x, y, out)
 
 
 @arrayOperation
 def greater_equal(x: Operand, y: Operand, out: GPUArray | None = None) -> GPUArray:
-    """x ≥ y, as bool."""
+    """Returns a bool array that is true where x ≥ y."""
     return compare(_GREATER_EQUAL, x, y, out)
 
 
 @arrayOperation
 def equal(x: Operand, y: Operand, out: GPUArray | None = None) -> GPUArray:
-    """x = y, as bool."""
+    """Returns a bool array that is true where x equals y."""
     return compare(_EQUAL, x, y, out)
 
 
 @arrayOperation
 def not_equal(x: Operand, y: Operand, out: GPUArray | None = None) -> GPUArray:
-    """x ≠ y, as bool."""
+    """Returns a bool array that is true where x differs from y."""
     return compare(_NOT_EQUAL, x, y, out)
 
 
 @arrayOperation
 def bitwise_and(x: Operand, y: Operand, out: GPUArray | None = None) -> GPUArray:
-    """x & y."""
+    """Returns x & y, the bitwise and of integers or bools."""
     return binary(_AND, x, y, out)
 
 
 @arrayOperation
 def bitwise_or(x: Operand, y: Operand, out: GPUArray | None = None) -> GPUArray:
-    """x | y."""
+    """Returns x | y, the bitwise or of integers or bools."""
     return binary(_OR, x, y, out)
 
 
 @arrayOperation
 def bitwise_xor(x: Operand, y: Operand, out: GPUArray | None = None) -> GPUArray:
-    """x ^ y."""
+    """Returns x ^ y, the bitwise exclusive or of integers or bools."""
     return binary(_XOR, x, y, out)
 
 
 @arrayOperation
 def invert(x: GPUArray, out: GPUArray | None = None) -> GPUArray:
-    """~x."""
+    """Returns ~x: integers with every bit flipped, or bools negated."""
     if type(x) is not GPUArray:
         checkArrays("invert", {"x": x})
     kind = x.dtype.kind
@@ -185,61 +189,61 @@ def invert(x: GPUArray, out: GPUArray | None = None) -> GPUArray:
 
 @arrayOperation
 def negative(x: GPUArray, out: GPUArray | None = None) -> GPUArray:
-    """−x."""
+    """Returns −x, element by element."""
     return planUnary("negative", _NEGATIVE, notBool, out, x)(out, x)
 
 
 @arrayOperation
 def abs(x: GPUArray, out: GPUArray | None = None) -> GPUArray:
-    """|x|."""
+    """Returns the absolute value of each element."""
     return planUnary("abs", _ABS, anyType, out, x)(out, x)
 
 
 @operation
 def sign(x: GPUArray, out: GPUArray | None = None) -> GPUArray:
-    """−1, 0 or 1, and NaN for NaN."""
+    """Returns the sign of each element as −1, 0 or 1. NaN gives NaN."""
     return planUnary("sign", _SIGN, notBool, out, x)(out, x)
 
 
 @operation
 def exp(x: GPUArray, out: GPUArray | None = None) -> GPUArray:
-    """eˣ."""
+    """Returns e to the power of each element."""
     return planUnary("exp", _EXP, smallestFloat, out, x)(out, x)
 
 
 @operation
 def log(x: GPUArray, out: GPUArray | None = None) -> GPUArray:
-    """The natural logarithm."""
+    """Returns the natural logarithm of each element."""
     return planUnary("log", _LOG, smallestFloat, out, x)(out, x)
 
 
 @operation
 def log1p(x: GPUArray, out: GPUArray | None = None) -> GPUArray:
-    """log(1 + x), accurate for small x."""
+    """Returns log(1 + x) for each element, accurately even for small x."""
     return planUnary("log1p", _LOG1P, smallestFloat, out, x)(out, x)
 
 
 @operation
 def sqrt(x: GPUArray, out: GPUArray | None = None) -> GPUArray:
-    """√x."""
+    """Returns the square root of each element."""
     return planUnary("sqrt", _SQRT, smallestFloat, out, x)(out, x)
 
 
 @operation
 def tanh(x: GPUArray, out: GPUArray | None = None) -> GPUArray:
-    """The hyperbolic tangent."""
+    """Returns the hyperbolic tangent of each element."""
     return planUnary("tanh", _TANH, smallestFloat, out, x)(out, x, 0, 0)
 
 
 @operation
 def sigmoid(x: GPUArray, out: GPUArray | None = None) -> GPUArray:
-    """1 / (1 + e⁻ˣ)."""
+    """Returns 1 / (1 + e⁻ˣ) for each element."""
     return planUnary("sigmoid", _SIGMOID, smallestFloat, out, x)(out, x, 0, 0)
 
 
 @operation
 def isfinite(x: GPUArray, out: GPUArray | None = None) -> GPUArray:
-    """True where x is neither infinite nor NaN."""
+    """Returns a bool array that is true where x is neither infinite nor NaN."""
     return planUnary("isfinite", _IS_FINITE, floatOrSingle, out, x, boolean)(out, x)
 
 
@@ -249,7 +253,7 @@ def floatOrSingle(dtype: DType) -> DType:
 
 @operation
 def round(x: GPUArray, decimals: int = 0, out: GPUArray | None = None) -> GPUArray:
-    """To the nearest multiple of 10 to the power −`decimals`, ties to even."""
+    """Rounds each element to `decimals` decimal places, with ties to even. A `decimals` of −1 rounds to tens."""
     checkArrays("round", {"x": x})
     decimals = toInteger("round", "decimals", decimals)
     if x.dtype.kind in "iu" and decimals >= 0:
@@ -260,7 +264,7 @@ def round(x: GPUArray, decimals: int = 0, out: GPUArray | None = None) -> GPUArr
 
 @operation
 def clip(x: GPUArray, min: Operand | None = None, max: Operand | None = None, out: GPUArray | None = None) -> GPUArray:
-    """minimum(maximum(x, min), max), in one pass. None is no bound."""
+    """Limits each element to the range from `min` to `max`. A bound is a number, an array, or None for no bound."""
     if type(x) is not GPUArray:
         checkArrays("clip", {"x": x})
     low = None if min is None else operand("clip", "min", min)
@@ -275,5 +279,5 @@ def clip(x: GPUArray, min: Operand | None = None, max: Operand | None = None, ou
 
 @operation
 def where(condition: GPUArray, x: Operand, y: Operand, out: GPUArray | None = None) -> GPUArray:
-    """x where `condition` is not zero, and y elsewhere."""
+    """Returns the elements of x where `condition` is true or not zero, and those of y elsewhere."""
     return ternary(_WHERE, condition, operand("where", "x", x), operand("where", "y", y), out)

@@ -70,201 +70,201 @@ def _truth(call: str, x: Operand) -> Any:
 
 @operation
 def sin(x: GPUArray, out: GPUArray | None = None) -> GPUArray:
-    """The sine of an angle in radians."""
+    """Returns the sine of each element, an angle in radians."""
     return _real("sin", x, out)
 
 
 @operation
 def cos(x: GPUArray, out: GPUArray | None = None) -> GPUArray:
-    """The cosine."""
+    """Returns the cosine of each element, an angle in radians."""
     return _real("cos", x, out)
 
 
 @operation
 def tan(x: GPUArray, out: GPUArray | None = None) -> GPUArray:
-    """The tangent."""
+    """Returns the tangent of each element, an angle in radians."""
     return _real("tan", x, out)
 
 
 @operation
 def arcsin(x: GPUArray, out: GPUArray | None = None) -> GPUArray:
-    """The inverse sine, from −π/2 to π/2."""
+    """Returns the inverse sine of each element, from −π/2 to π/2."""
     return _real("arcsin", x, out)
 
 
 @operation
 def arccos(x: GPUArray, out: GPUArray | None = None) -> GPUArray:
-    """The inverse cosine, from 0 to π."""
+    """Returns the inverse cosine of each element, from 0 to π."""
     return _real("arccos", x, out)
 
 
 @operation
 def arctan(x: GPUArray, out: GPUArray | None = None) -> GPUArray:
-    """The inverse tangent, from −π/2 to π/2."""
+    """Returns the inverse tangent of each element, from −π/2 to π/2."""
     return _real("arctan", x, out)
 
 
 @operation
 def sinh(x: GPUArray, out: GPUArray | None = None) -> GPUArray:
-    """The hyperbolic sine."""
+    """Returns the hyperbolic sine of each element."""
     return _real("sinh", x, out)
 
 
 @operation
 def cosh(x: GPUArray, out: GPUArray | None = None) -> GPUArray:
-    """The hyperbolic cosine."""
+    """Returns the hyperbolic cosine of each element."""
     return _real("cosh", x, out)
 
 
 @operation
 def arcsinh(x: GPUArray, out: GPUArray | None = None) -> GPUArray:
-    """The inverse hyperbolic sine."""
+    """Returns the inverse hyperbolic sine of each element."""
     return _real("arcsinh", x, out)
 
 
 @operation
 def arccosh(x: GPUArray, out: GPUArray | None = None) -> GPUArray:
-    """The inverse hyperbolic cosine, for x ≥ 1."""
+    """Returns the inverse hyperbolic cosine of each element, for x ≥ 1."""
     return _real("arccosh", x, out)
 
 
 @operation
 def arctanh(x: GPUArray, out: GPUArray | None = None) -> GPUArray:
-    """The inverse hyperbolic tangent."""
+    """Returns the inverse hyperbolic tangent of each element."""
     return _real("arctanh", x, out)
 
 
 @operation
 def erf(x: GPUArray, out: GPUArray | None = None) -> GPUArray:
-    """The error function."""
+    """Returns the error function of each element."""
     return _real("erf", x, out)
 
 
 @operation
 def expm1(x: GPUArray, out: GPUArray | None = None) -> GPUArray:
-    """eˣ − 1, accurate for small x."""
+    """Returns eˣ − 1 for each element, accurately even for small x."""
     return _real("expm1", x, out)
 
 
 @operation
 def log2(x: GPUArray, out: GPUArray | None = None) -> GPUArray:
-    """The logarithm to base 2."""
+    """Returns the logarithm to base 2 of each element."""
     return _real("log2", x, out)
 
 
 @operation
 def log10(x: GPUArray, out: GPUArray | None = None) -> GPUArray:
-    """The logarithm to base 10."""
+    """Returns the logarithm to base 10 of each element."""
     return _real("log10", x, out)
 
 
 @operation
 def floor(x: GPUArray, out: GPUArray | None = None) -> GPUArray:
-    """Rounded down. As with `ceil` and `trunc`, integers stay as they are."""
+    """Rounds each element down to a whole number. The dtype stays the same."""
     return _whole("floor", x, out)
 
 
 @operation
 def ceil(x: GPUArray, out: GPUArray | None = None) -> GPUArray:
-    """Rounded up."""
+    """Rounds each element up to a whole number. The dtype stays the same."""
     return _whole("ceil", x, out)
 
 
 @operation
 def trunc(x: GPUArray, out: GPUArray | None = None) -> GPUArray:
-    """Rounded towards zero."""
+    """Rounds each element towards zero, to a whole number. The dtype stays the same."""
     return _whole("trunc", x, out)
 
 
 @operation
 def isnan(x: GPUArray, out: GPUArray | None = None) -> GPUArray:
-    """True where x is NaN."""
+    """Returns a bool array that is true where x is NaN."""
     return _test("isnan", x, out)
 
 
 @operation
 def isinf(x: GPUArray, out: GPUArray | None = None) -> GPUArray:
-    """True where x is infinite."""
+    """Returns a bool array that is true where x is infinite."""
     return _test("isinf", x, out)
 
 
 @operation
 def signbit(x: GPUArray, out: GPUArray | None = None) -> GPUArray:
-    """True where the sign is negative, that of −0 included."""
+    """Returns a bool array that is true where the sign of x is negative, as that of −0 is."""
     return _test("signbit", x, out)
 
 
 @operation
 def positive(x: GPUArray, out: GPUArray | None = None) -> GPUArray:
-    """+x, which is a copy."""
+    """Returns +x, which is a copy of x."""
     return planUnary("positive", _COPY, notBool, out, x)(out, x)
 
 
 @operation
 def square(x: GPUArray, out: GPUArray | None = None) -> GPUArray:
-    """x · x."""
+    """Returns the square of each element."""
     shapeOf("square", x)
     return binary(_SQUARE, x, x, out)
 
 
 @operation
 def reciprocal(x: GPUArray, out: GPUArray | None = None) -> GPUArray:
-    """1 / x. Integers give float64."""
+    """Returns 1 / x for each element. Integers give float64."""
     shapeOf("reciprocal", x)
     return divide(1, x, out)
 
 
 @arrayOperation
 def floor_divide(x: Operand, y: Operand, out: GPUArray | None = None) -> GPUArray:
-    """x // y: the quotient, rounded down. An integer divided by 0 gives 0."""
+    """Returns x // y, the quotient rounded down, element by element. An integer divided by 0 gives 0."""
     return binary(_FLOOR_DIVIDE, x, y, out)
 
 
 @arrayOperation
 def remainder(x: Operand, y: Operand, out: GPUArray | None = None) -> GPUArray:
-    """x % y, which has the sign of y."""
+    """Returns x % y, element by element. As in Python, the result has the sign of y."""
     return binary(_REMAINDER, x, y, out)
 
 
 @arrayOperation
 def left_shift(x: Operand, y: Operand, out: GPUArray | None = None) -> GPUArray:
-    """x << y."""
+    """Returns x << y: the bits of each integer, shifted left by y places."""
     return binary(_LEFT_SHIFT, x, y, out)
 
 
 @arrayOperation
 def right_shift(x: Operand, y: Operand, out: GPUArray | None = None) -> GPUArray:
-    """x >> y."""
+    """Returns x >> y: the bits of each integer, shifted right by y places."""
     return binary(_RIGHT_SHIFT, x, y, out)
 
 
 @operation
 def copysign(x: Operand, y: Operand, out: GPUArray | None = None) -> GPUArray:
-    """|x| with the sign of y."""
+    """Returns the magnitude of x with the sign of y, element by element."""
     return binary(_COPY_SIGN, x, y, out)
 
 
 @operation
 def logaddexp(x: Operand, y: Operand, out: GPUArray | None = None) -> GPUArray:
-    """log(eˣ + eʸ), without overflow."""
+    """Returns log(eˣ + eʸ), element by element, without overflow."""
     return binary(_LOG_ADD_EXP, x, y, out)
 
 
 @operation
 def arctan2(x: Operand, y: Operand, out: GPUArray | None = None) -> GPUArray:
-    """The angle whose sine and cosine are in the ratio of x to y, from −π to π."""
+    """Returns the inverse tangent of x/y, from −π to π. The signs of x and y choose the quadrant."""
     return binary(_ARC_TAN, x, y, out)
 
 
 @operation
 def hypot(x: Operand, y: Operand, out: GPUArray | None = None) -> GPUArray:
-    """√(x² + y²), without overflow."""
+    """Returns √(x² + y²), element by element, without overflow."""
     return binary(_HYPOT, x, y, out)
 
 
 @operation
 def nextafter(x: Operand, y: Operand, out: GPUArray | None = None) -> GPUArray:
-    """The float next to x in the direction of y."""
+    """Returns the next float after each element of x, in the direction of y."""
     call = "nextafter"
     pair = operand(call, "x", x), operand(call, "y", y)
     like = pair[type(pair[0]) is not GPUArray]
@@ -281,24 +281,24 @@ def _planNextAfter(call: str, dtype: DType, out: Layout | None, x: Layout, y: La
 
 @operation
 def logical_and(x: Operand, y: Operand, out: GPUArray | None = None) -> GPUArray:
-    """True where neither is zero."""
+    """Returns a bool array that is true where x and y are both non-zero."""
     return bitwise_and(_truth("logical_and", x), _truth("logical_and", y), out)
 
 
 @operation
 def logical_or(x: Operand, y: Operand, out: GPUArray | None = None) -> GPUArray:
-    """True where either is not zero."""
+    """Returns a bool array that is true where x or y is non-zero."""
     return bitwise_or(_truth("logical_or", x), _truth("logical_or", y), out)
 
 
 @operation
 def logical_xor(x: Operand, y: Operand, out: GPUArray | None = None) -> GPUArray:
-    """True where just one is zero."""
+    """Returns a bool array that is true where exactly one of x and y is non-zero."""
     return bitwise_xor(_truth("logical_xor", x), _truth("logical_xor", y), out)
 
 
 @operation
 def logical_not(x: GPUArray, out: GPUArray | None = None) -> GPUArray:
-    """True where x is zero."""
+    """Returns a bool array that is true where x is zero."""
     shapeOf("logical_not", x)
     return bitwise_xor(_truth("logical_not", x), True, out)

@@ -23,10 +23,10 @@ _LONG_RUN = 32  # bytes
 
 @operation
 def take(x: GPUArray, indices: Any, axis: int | None = None, out: GPUArray | None = None) -> GPUArray:
-    """The slices of x at `indices` along `axis`, or by default its elements in C order.
+    """Returns the slices of x at `indices` along `axis`. Without an axis, it picks from the flattened x.
 
-    Indices are int32 or int64, and negative ones count from the end; those on the host are uploaded. One that is out of
-    range gives zeros, and an IndexError no later than the next wait.
+    Indices are int32 or int64, and negative ones count from the end. Indices on the host are uploaded. One that is out
+    of range gives zeros, and raises IndexError no later than the next wait for the device.
     """
     if type(indices) is not GPUArray:
         checkArrays("take", {"x": x})

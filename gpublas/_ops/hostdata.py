@@ -14,7 +14,7 @@ _DEEPEST = 64  # NumPy refuses deeper lists, and so one that contains itself
 
 
 def toHostArray(call: str, value: Any) -> HostArray:
-    """Anything array-like that holds real numbers, none of them masked or missing."""
+    """Returns anything array-like as a NumPy array. It must hold real numbers, none of them masked or missing."""
     plain = value if type(value) is np.ndarray else _plain(call, value, _DEEPEST)
     try:
         host = np.asarray(plain)

@@ -169,7 +169,11 @@ def _alongAxis(call: str, x: GPUArray, indices: Any, axis: int) -> Selection:
 
 @operation
 def take_along_axis(x: GPUArray, indices: Any, axis: int | None = -1) -> GPUArray:
-    """For each line of x along `axis`, its elements at the matching line of `indices`. The other axes broadcast."""
+    """Picks elements of x along `axis`, with separate indices for each line, such as those from `argsort`.
+
+    `indices` has as many axes as x, and the other axes broadcast. For a matrix and axis 1, y[i, j] = x[i, indices[i,
+    j]].
+    """
     x, axis = flatOrAxis("take_along_axis", x, axis)
     return pick(x, _alongAxis("take_along_axis", x, indices, axis))
 

@@ -37,7 +37,7 @@ def namedArrays(call: str, arrays: Sequence[Any]) -> dict[str, Any]:
 
 @arrayOperation
 def concatenate(arrays: Sequence[GPUArray], axis: int | None = 0, out: GPUArray | None = None) -> GPUArray:
-    """Joins arrays whose shapes differ only along `axis`, or for None, all their elements."""
+    """Joins arrays whose shapes differ only along `axis`. With `axis=None` they are flattened first."""
     parts = list(arrays)
     if axis is None:
         parts, axis = [reshape(x, -1) for x in namedArrays("concatenate", parts).values()], 0
@@ -85,7 +85,10 @@ def stack(arrays: Sequence[GPUArray], axis: int = 0, out: GPUArray | None = None
 
 @operation
 def tile(x: GPUArray, reps: Any) -> GPUArray:
-    """x repeated `reps[k]` times along each axis. The shorter of the two gets leading ones."""
+    """Repeats the whole of x `reps[k]` times along each axis k.
+
+    If `reps` and the shape of x differ in length, the shorter is extended with ones at the front.
+    """
     counts = toShape("tile", reps)
     rank = max(len(counts), len(shapeOf("tile", x)))
     tiled = x.reshape((1,) * (rank - x.ndim) + x.shape)
@@ -115,7 +118,10 @@ def _planRepeats(call: str, x: Layout, axis: int, count: int, each: bool) -> tup
 
 @operation
 def repeat(x: GPUArray, repeats: Any, axis: int | None = None) -> GPUArray:
-    """Each slice along `axis`, or each element, `repeats` times. With a count for each, it waits for the device."""
+    """Repeats each slice along `axis` `repeats` times. Without an axis, it repeats each element of the flattened x.
+
+    `repeats` may also be an array with a count for each slice. The call then waits for the device.
+    """
     x, axis = flatOrAxis("repeat", x, axis)
     if isNumber(repeats):
         return repeated(x, axis, toShape("repeat", repeats)[0], each=True)
@@ -131,7 +137,10 @@ def repeat(x: GPUArray, repeats: Any, axis: int | None = None) -> GPUArray:
 
 @operation
 def roll(x: GPUArray, shift: Any, axis: Any = None) -> GPUArray:
-    """Moves the elements on by `shift` along each axis, or in C order, and brings the last ones round to the front."""
+    """Shifts the elements by `shift` places along `axis`. Those that pass the end come round to the front.
+
+    Both may be tuples. Without an axis, the flattened array is shifted, and then given its shape back.
+    """
     shape = shapeOf("roll", x)
     if axis is None:
         return roll(x, shift, 0) if len(shape) == 1 else roll(reshape(x, -1), shift, 0).reshape(shape)
@@ -161,7 +170,10 @@ def _section(x: Layout, axis: int, start: int | None, stop: int | None) -> View:
 
 @operation
 def diff(x: GPUArray, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> GPUArray:
-    """The differences of neighbours along an axis, taken n times, after joining on any numbers or arrays."""
+    """Returns the differences x[i + 1] − x[i] along `axis`, taken n times over.
+
+    `prepend` and `append` are numbers or arrays that are joined on to x first.
+    """
     axis = toAxis("diff", axis, shapeOf("diff", x))
     if toInteger("diff", "n", n) < 0:
         raise ValueError(f"diff: got n={n}, needs at least 0")
@@ -181,13 +193,16 @@ def _asEdge(part: Any, x: GPUArray, axis: int) -> GPUArray:
 
 @operation
 def tril(x: GPUArray, k: int = 0) -> GPUArray:
-    """Each matrix with zeros above its diagonal number k, which counts up from the main one."""
+    """Returns the lower triangle of each matrix: a copy with zeros above diagonal k.
+
+    Diagonal 0 is the main one, and those with a positive k lie above it.
+    """
     return where(_above("tril", x, toInteger("tril", "k", k)), False, x)
 
 
 @operation
 def triu(x: GPUArray, k: int = 0) -> GPUArray:
-    """Each matrix with zeros below its diagonal number k."""
+    """Returns the upper triangle of each matrix: a copy with zeros below diagonal k, which is numbered as in `tril`."""
     return where(_above("triu", x, toInteger("triu", "k", k) - 1), x, False)
 
 

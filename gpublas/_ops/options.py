@@ -10,7 +10,7 @@ Option = TypeVar("Option", bound=StrEnum)
 
 
 def toOption(call: str, name: str, value: Any, kind: type[Option]) -> Option:
-    """The member of an enum that `value` names, or an error that lists the choices."""
+    """Returns the member of the enum `kind` that the string `value` names, or raises ValueError with the choices."""
     if isinstance(value, str):  # the enum's own error would show an array's values
         with suppress(ValueError):
             return kind(value)

@@ -35,13 +35,13 @@ _SEARCHES = 4  # as in cu/scans.cu
 
 @arrayOperation
 def cumsum(x: GPUArray, axis: int | None = None, dtype: Any = None, out: GPUArray | None = None) -> GPUArray:
-    """The running sums along `axis`, or in C order. Integers and bools give int64."""
+    """Returns the running sums along `axis`, or by default of the flattened x. Integers and bools give int64."""
     return _scan("cumsum", False, x, axis, dtype, out)
 
 
 @operation
 def cumprod(x: GPUArray, axis: int | None = None, dtype: Any = None, out: GPUArray | None = None) -> GPUArray:
-    """The running products, as `cumsum`."""
+    """Returns the running products along `axis`, or by default of the flattened x. Integers and bools give int64."""
     return _scan("cumprod", True, x, axis, dtype, out)
 
 
@@ -102,7 +102,7 @@ def whereTrue(mask: GPUArray) -> GPUArray:
 
 @operation
 def nonzero(x: GPUArray) -> tuple[GPUArray, ...]:
-    """For each axis, the int64 indices of the elements that are not zero. It waits for the device."""
+    """Returns the indices of the non-zero elements, as an int64 vector for each axis. It waits for the device."""
     if not shapeOf("nonzero", x):
         raise ValueError("nonzero: got shape (), needs at least one axis")
     positions, inner = whereTrue(x), []
@@ -114,9 +114,10 @@ def nonzero(x: GPUArray) -> tuple[GPUArray, ...]:
 
 @operation
 def searchsorted(x: GPUArray, values: Any, side: str = "left", sorter: GPUArray | None = None) -> GPUArray:
-    """Where each value would go in a sorted vector: before its equals, or on the "right" of them.
+    """Returns the index at which each of `values` would be inserted to keep the vector x sorted.
 
-    `sorter` has the indices that sort x, if it is not sorted itself.
+    A value goes before the elements that equal it, or with `side="right"` after them. If x is not sorted, give the
+    indices that sort it as `sorter`.
     """
     call = "searchsorted"
     if side not in ("left", "right"):

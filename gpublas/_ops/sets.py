@@ -43,14 +43,14 @@ def _starts(ordered: GPUArray) -> GPUArray:
 
 @operation
 def unique_values(x: GPUArray) -> GPUArray:
-    """The distinct elements. Like the other `unique_*`, it waits for the device."""
+    """Returns the distinct elements of x, sorted. Every NaN counts as distinct. It waits for the device."""
     ordered = sort(*flatOrAxis("unique_values", x, None))
     return ordered[_starts(ordered)]
 
 
 @operation
 def unique_counts(x: GPUArray) -> UniqueCounts:
-    """The distinct elements, and how often each occurs."""
+    """Returns (values, counts): the `unique_values` of x, and how often each occurs."""
     ordered = sort(*flatOrAxis("unique_counts", x, None))
     firsts = whereTrue(_starts(ordered))
     return UniqueCounts(take(ordered, firsts), diff(firsts, append=x.size))
@@ -58,14 +58,18 @@ def unique_counts(x: GPUArray) -> UniqueCounts:
 
 @operation
 def unique_inverse(x: GPUArray) -> UniqueInverse:
-    """The distinct elements, and the index among them of each of x's."""
+    """Returns (values, inverse_indices): the `unique_values` of x, and the indices into them that rebuild x."""
     found = _everything("unique_inverse", x)
     return UniqueInverse(found.values, found.inverse_indices)
 
 
 @operation
 def unique_all(x: GPUArray) -> UniqueAll:
-    """The distinct elements, where each first occurs, the index among them of each of x's, and their counts."""
+    """Returns (values, indices, inverse_indices, counts) for the distinct elements of x.
+
+    `indices` says where each value first occurs in the flattened x. The others are as in `unique_inverse` and
+    `unique_counts`.
+    """
     return _everything("unique_all", x)
 
 
@@ -81,7 +85,7 @@ def _everything(call: str, x: GPUArray) -> UniqueAll:
 
 @operation
 def isin(x: GPUArray, candidates: GPUArray, *, invert: bool = False) -> GPUArray:
-    """True where an element of x equals one of the candidates, or with `invert`, none."""
+    """Returns a bool array that is true where an element of x is among `candidates`, or with `invert`, is not."""
     checkArrays("isin", {"x": x, "candidates": candidates})
     if not candidates.size:
         return fill(allocate(x._layout.fresh(dtype=boolean)), bool(invert))

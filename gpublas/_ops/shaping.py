@@ -34,7 +34,11 @@ def flatOrAxis(call: str, x: GPUArray, axis: int | None) -> tuple[GPUArray, int]
 
 @operation
 def reshape(x: GPUArray, shape: Any, *, copy: bool | None = None) -> GPUArray:
-    """A view where strides allow one, and otherwise a copy. `copy` insists on one or the other."""
+    """Returns x with another shape: a view if the strides allow one, and otherwise a copy.
+
+    One size may be -1 to take what is left. `copy=True` always copies, and `copy=False` raises ValueError instead of
+    copying.
+    """
     shapeOf("reshape", x)
     if copy is None and not x._layout.contiguous:
         fitted = views.reshaped(x._layout.fresh(), toIntegers("reshape", "the shape", shape))
@@ -44,21 +48,21 @@ def reshape(x: GPUArray, shape: Any, *, copy: bool | None = None) -> GPUArray:
 
 @operation
 def transpose(x: GPUArray, axes: Any = None) -> GPUArray:
-    """With the axes in the given order, by default reversed."""
+    """Returns a view of x with the axes in the given order, or by default reversed."""
     shapeOf("transpose", x)
     return x.transpose(axes)
 
 
 @arrayOperation
 def swapaxes(x: GPUArray, axis1: int, axis2: int) -> GPUArray:
-    """With two axes exchanged."""
+    """Returns a view of x with two axes exchanged."""
     first, second = (toAxis("swapaxes", axis, shapeOf("swapaxes", x)) for axis in (axis1, axis2))
     return x.transpose([{first: second, second: first}.get(axis, axis) for axis in range(x.ndim)])
 
 
 @operation
 def moveaxis(x: GPUArray, source: Any, destination: Any) -> GPUArray:
-    """With one or several axes in new places, and the others in their old order."""
+    """Returns a view of x with the axis or axes `source` moved to `destination`. The others keep their order."""
     call = "moveaxis"
     old, new = (toAxes(call, toIntegers(call, "axis", axes), shapeOf(call, x), False) for axes in (source, destination))
     if len(old) != len(new):
@@ -69,7 +73,7 @@ def moveaxis(x: GPUArray, source: Any, destination: Any) -> GPUArray:
 
 @arrayOperation
 def squeeze(x: GPUArray, axis: Any = None) -> GPUArray:
-    """Without the given axes of length 1, by default without all of them."""
+    """Returns a view of x without the given axes of length 1, or by default without all such axes."""
     shape = shapeOf("squeeze", x)
     axes = [k for k, size in enumerate(shape) if size == 1] if axis is None else toAxes("squeeze", axis, shape)
     if any(shape[k] != 1 for k in axes):
@@ -79,7 +83,7 @@ def squeeze(x: GPUArray, axis: Any = None) -> GPUArray:
 
 @operation
 def expand_dims(x: GPUArray, axis: Any = 0) -> GPUArray:
-    """With an axis of length 1 at each of the given places of the result."""
+    """Returns a view of x with a new axis of length 1 at `axis`, which is one position in the result or several."""
     given = toIntegers("expand_dims", "axis", axis)
     padded = shapeOf("expand_dims", x) + (1,) * len(given)
     axes, sizes = toAxes("expand_dims", given, padded), iter(x.shape)
@@ -88,21 +92,21 @@ def expand_dims(x: GPUArray, axis: Any = 0) -> GPUArray:
 
 @operation
 def flip(x: GPUArray, axis: Any = None) -> GPUArray:
-    """Reversed along the given axes, by default along all."""
+    """Returns a view of x that is reversed along the given axes, or by default along all."""
     axes = toAxes("flip", axis, shapeOf("flip", x))
     return x[tuple(slice(None, None, -1 if k in axes else 1) for k in range(x.ndim))]
 
 
 @operation
 def unstack(x: GPUArray, *, axis: int = 0) -> tuple[GPUArray, ...]:
-    """The slices along an axis."""
+    """Returns the slices of x along `axis`, as a tuple of views that lack that axis."""
     axis = toAxis("unstack", axis, shapeOf("unstack", x))
     return tuple(along(x, axis, k) for k in range(x.shape[axis]))
 
 
 @operation
 def diagonal(x: GPUArray, offset: int = 0, axis1: int = 0, axis2: int = 1) -> GPUArray:
-    """The elements [i, i + offset] of two axes, along a new last axis. The view can be written to."""
+    """Returns a view of the elements [i, i + offset] of two axes, which become one last axis. It can be written to."""
     call = "diagonal"
     axes = toIntegers(call, "axis", (axis1, axis2))
     return viewOf(x, *diagonalView(call, x, toInteger(call, "offset", offset), axes))
@@ -120,7 +124,7 @@ def diagonalView(call: str, x: Layout, offset: int, axes: Shape) -> tuple[Layout
 
 @operation
 def broadcast_to(x: GPUArray, shape: Any) -> GPUArray:
-    """A read-only view that repeats x."""
+    """Returns a read-only view of x that is broadcast to `shape`."""
     own, sizes = shapeOf("broadcast_to", x), toShape("broadcast_to", shape)
     layout = x._layout
     if len(own) > len(sizes) or not layout.broadcastsTo(sizes):
@@ -130,14 +134,17 @@ def broadcast_to(x: GPUArray, shape: Any) -> GPUArray:
 
 @operation
 def broadcast_arrays(*arrays: GPUArray) -> tuple[GPUArray, ...]:
-    """Each array, broadcast to the shape of them all."""
+    """Returns a tuple of the arrays, each broadcast to their common shape without a copy."""
     shape = commonShape("broadcast_arrays", [shapeOf("broadcast_arrays", x) for x in arrays])
     return tuple(x if x.shape == shape else broadcast_to(x, shape) for x in arrays)
 
 
 @operation
 def meshgrid(*vectors: GPUArray, indexing: str = "xy") -> tuple[GPUArray, ...]:
-    """New arrays with the coordinates of a grid. Vector k runs along axis k, but "xy" swaps the first two."""
+    """Returns the coordinates of the grid that the vectors span, as one new array for each vector.
+
+    With `indexing="ij"`, vector k runs along axis k. With "xy", the first two axes are exchanged.
+    """
     if indexing not in ("xy", "ij"):
         raise ValueError(f"meshgrid: got {brief(indexing)} for indexing, needs 'xy' or 'ij'")
     axes = list(range(len(vectors)))

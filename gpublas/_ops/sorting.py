@@ -15,7 +15,10 @@ from gpublas._ops.sortrows import LONGEST_ROW, Ordering, orderRows
 
 @operation
 def sort(x: GPUArray, axis: int | None = -1, *, descending: bool = False, out: GPUArray | None = None) -> GPUArray:
-    """The elements in order along `axis`, or flattened for None. `out` may be `x`."""
+    """Returns the elements sorted along `axis`, or for None those of the flattened x.
+
+    NaN counts as larger than any number. `out` may be x itself.
+    """
     rows = _planSort("sort", axis, None, x, out)
     values = rows.empty()
     rows.order(x, descending, values=values)
@@ -24,7 +27,10 @@ def sort(x: GPUArray, axis: int | None = -1, *, descending: bool = False, out: G
 
 @operation
 def argsort(x: GPUArray, axis: int | None = -1, *, descending: bool = False, out: GPUArray | None = None) -> GPUArray:
-    """The int64 indices that sort `x` along `axis`, or flattened for None. Among equals, the lowest comes first."""
+    """Returns the int64 indices that sort x along `axis`, or for None those that sort the flattened x.
+
+    Equal elements keep their order, with `descending` too.
+    """
     rows = _planSort("argsort", axis, int64, x, out)
     indices = rows.empty(int64)
     rows.order(x, descending, indices=indices)
@@ -33,7 +39,10 @@ def argsort(x: GPUArray, axis: int | None = -1, *, descending: bool = False, out
 
 @operation
 def topk(x: GPUArray, k: int, axis: int | None = -1, largest: bool = True) -> tuple[GPUArray, GPUArray]:
-    """The k largest or smallest along `axis`, the most extreme first, and their int64 indices. None flattens."""
+    """Returns (values, indices) of the k largest elements along `axis`, or with `largest=False` the k smallest.
+
+    The most extreme comes first, and the indices are int64. With `axis=None`, x is flattened first.
+    """
     rows = _planTop("topk", toInteger("topk", "k", k), axis, x)
     values, indices = rows.empty(), rows.empty(int64)
     rows.order(x, largest, values=values, indices=indices)
@@ -42,7 +51,7 @@ def topk(x: GPUArray, k: int, axis: int | None = -1, largest: bool = True) -> tu
 
 @operation
 def topkMask(x: GPUArray, k: int, axis: int | None = -1, largest: bool = True) -> GPUArray:
-    """A bool array of x's shape, true at exactly the elements that `topk` picks."""
+    """Returns a bool array of x's shape that is true at exactly the elements that `topk` picks."""
     rows = _planTop("topkMask", toInteger("topkMask", "k", k), axis, x)
     mask = fill(allocate(rows.moved.fresh(dtype=boolean)), 0)
     rows.order(x, largest, mask=mask)

@@ -80,7 +80,7 @@ def _reduce(
 def sum(
     x: GPUArray, axis: Axes = None, *, keepdims: bool = False, dtype: Any = None, out: GPUArray | None = None
 ) -> GPUArray:
-    """The sum. Integers and bools give int64, and half types accumulate in float32."""
+    """Returns the sum along `axis`. Integers and bools give int64, and half types are added up in float32."""
     return _reduce("sum", SUM, x, axis, keepdims, out, dtype)
 
 
@@ -88,37 +88,44 @@ def sum(
 def mean(
     x: GPUArray, axis: Axes = None, *, keepdims: bool = False, dtype: Any = None, out: GPUArray | None = None
 ) -> GPUArray:
-    """The mean, which is float64 for integers and NaN for no elements."""
+    """Returns the mean along `axis`. Integers give float64, and the mean of no elements is NaN."""
     return _reduce("mean", MEAN, x, axis, keepdims, out, dtype)
 
 
 @arrayOperation
 def max(x: GPUArray, axis: Axes = None, *, keepdims: bool = False, out: GPUArray | None = None) -> GPUArray:
-    """The largest element, or NaN if there is one."""
+    """Returns the largest element along `axis`, or NaN if any element is NaN."""
     return _reduce("max", MAX, x, axis, keepdims, out)
 
 
 @arrayOperation
 def min(x: GPUArray, axis: Axes = None, *, keepdims: bool = False, out: GPUArray | None = None) -> GPUArray:
-    """The smallest element, or NaN if there is one."""
+    """Returns the smallest element along `axis`, or NaN if any element is NaN."""
     return _reduce("min", MIN, x, axis, keepdims, out)
 
 
 @arrayOperation
 def argmax(x: GPUArray, axis: Axes = None, *, keepdims: bool = False, out: GPUArray | None = None) -> GPUArray:
-    """The index of the first largest element or NaN. Over several axes it counts in C order."""
+    """Returns the int64 index of the largest element along `axis`.
+
+    On a tie it is the first, and NaN counts as the largest. Over several axes, it is the index into those axes when
+    they are flattened.
+    """
     return _reduce("argmax", ARGMAX, x, axis, keepdims, out)
 
 
 @arrayOperation
 def argmin(x: GPUArray, axis: Axes = None, *, keepdims: bool = False, out: GPUArray | None = None) -> GPUArray:
-    """As `argmax`, for the smallest."""
+    """Returns the int64 index of the smallest element along `axis`.
+
+    On a tie it is the first, and NaN counts as the smallest. Several axes are flattened, as in `argmax`.
+    """
     return _reduce("argmin", ARGMIN, x, axis, keepdims, out)
 
 
 @arrayOperation
 def norm(x: GPUArray, axis: Axes = None, *, keepdims: bool = False, out: GPUArray | None = None) -> GPUArray:
-    """√Σ x². The squares neither overflow nor underflow."""
+    """Returns the Euclidean norm √Σ x² along `axis`. The squares neither overflow nor underflow."""
     return _reduce("norm", L2_NORM, x, axis, keepdims, out)
 
 
@@ -126,7 +133,10 @@ def norm(x: GPUArray, axis: Axes = None, *, keepdims: bool = False, out: GPUArra
 def prod(
     x: GPUArray, axis: Axes = None, *, keepdims: bool = False, dtype: Any = None, out: GPUArray | None = None
 ) -> GPUArray:
-    """The product. Integers and bools give int64. No partial product of floats overflows or underflows."""
+    """Returns the product along `axis`. Integers and bools give int64.
+
+    For floats, the partial products neither overflow nor underflow.
+    """
     return _reduce("prod", _PRODUCT, x, axis, keepdims, out, dtype)
 
 
@@ -150,7 +160,7 @@ def _spread(call: str, x: GPUArray, axis: Axes, ddof: float, keepdims: bool, out
 def var(
     x: GPUArray, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False, out: GPUArray | None = None
 ) -> GPUArray:
-    """Σ (x − mean)² / (n − ddof), in two passes. Integers give float64."""
+    """Returns the variance Σ (x − mean)² / (n − ddof) of the n elements along `axis`. Integers give float64."""
     return _spread("var", x, axis, ddof, keepdims, out)
 
 
@@ -158,7 +168,7 @@ def var(
 def std(
     x: GPUArray, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False, out: GPUArray | None = None
 ) -> GPUArray:
-    """The root of `var`."""
+    """Returns the standard deviation along `axis`, which is the square root of `var`."""
     return _spread("std", x, axis, ddof, keepdims, out)
 
 
@@ -178,29 +188,29 @@ def _planTruth(call: str, axis: Any, keepdims: bool, out: Layout | None, x: Layo
 
 @operation
 def count_nonzero(x: GPUArray, axis: Axes = None, *, keepdims: bool = False) -> GPUArray:
-    """How many elements are not zero, as int64."""
+    """Returns the number of non-zero elements along `axis`, as int64."""
     return _planCount("count_nonzero", axis, keepdims, None, x)(None, x, 1, 0)
 
 
 @arrayOperation
 def any(x: GPUArray, axis: Axes = None, *, keepdims: bool = False, out: GPUArray | None = None) -> GPUArray:
-    """Whether an element is not zero."""
+    """Returns a bool array that says whether any element along `axis` is non-zero."""
     return _planTruth("any", axis, keepdims, out, x)(out, x, 1, 0, False)
 
 
 @arrayOperation
 def all(x: GPUArray, axis: Axes = None, *, keepdims: bool = False, out: GPUArray | None = None) -> GPUArray:
-    """Whether no element is zero."""
+    """Returns a bool array that says whether all elements along `axis` are non-zero."""
     return _planTruth("all", axis, keepdims, out, x)(out, x, 1, 0, True)
 
 
 @operation
 def softmax(x: GPUArray, axis: int = -1, out: GPUArray | None = None) -> GPUArray:
-    """eˣ / Σeˣ along one axis of a float array."""
+    """Returns eˣ / Σeˣ along one axis of a float array, which turns logits into probabilities."""
     return softmaxes.softmax("softmax", x, axis, out)
 
 
 @operation
 def logSoftmax(x: GPUArray, axis: int = -1, out: GPUArray | None = None) -> GPUArray:
-    """x − log Σeˣ along one axis of a float array."""
+    """Returns the logarithm of `softmax`, x − log Σeˣ, along one axis of a float array."""
     return softmaxes.softmax("logSoftmax", x, axis, out, log=True)

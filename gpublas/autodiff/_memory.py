@@ -12,7 +12,7 @@ CONSTANT = object()  # the `_alias` of what `stopGradient` returns
 
 
 def stopGradient(x: GPUArray) -> GPUArray:
-    """A view of all of x that, with its own views, is a constant: no gradient passes through it."""
+    """Returns a view of x that is a constant: no gradient passes through it, or through views made from it."""
     checkArrays("stopGradient", {"x": x})
     return aliasOf(x, CONSTANT)
 
@@ -32,9 +32,9 @@ def ownerOf(array: GPUArray) -> Any:
 
 
 def serialOf(array: GPUArray) -> int:
-    """The number of the allocation that the array is a view of. An empty array may have 0.
+    """Returns the serial number of the allocation that holds the array. An empty array may have 0.
 
-    The numbers rise with time, as `nextSerial` shows, and none is used again.
+    Each allocation gets a higher number than all before it, so comparing with `nextSerial()` tells old memory from new.
     """
     return getattr(ownerOf(array), "serial", 0)
 
@@ -45,7 +45,7 @@ def placeOf(array: GPUArray) -> GPUArray:
 
 
 def overlap(a: GPUArray, b: GPUArray) -> bool:
-    """Whether two arrays have an element in common."""
+    """Says whether two arrays have an element in common in memory."""
     return checks.overlap(a, b) and _overlap(a._layout, b._layout, b._ptr - a._ptr)
 
 

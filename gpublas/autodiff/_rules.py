@@ -27,7 +27,7 @@ _GIVEN_LATER = ("grad", "index", "needed")
 
 
 class GradientError(RuntimeError, ValueError):
-    """A gradient had to pass through what has none, or something that a gradient needs was about to be overwritten."""
+    """A gradient was needed through an operation that has none, or an array that it needs was to be overwritten."""
 
 
 class Formula(NamedTuple):

@@ -34,12 +34,15 @@ Claim = Callable[[list[int]], tuple[list[GPUArray], float, float] | None]
 
 
 class Gradient(Protocol):
-    """The backward pass of one step."""
+    """The type of the function that a Tracer gives with each step, which is that step's backward pass."""
 
     def __call__(
         self, grads: list[GPUArray | None], needed: list[bool], claim: Claim | None = None, /
     ) -> list[Share | None]:
-        """Each source's share, from the outputs' gradients (None for one that got none) and which are needed.
+        """Returns what the step adds to the gradient of each of its sources: that source's share, or None.
+
+        `grads` holds the gradient of each output, or None for one that got none. `needed` says which sources need a
+        share.
 
         A step that can write its weights' shares in place calls `claim` with their indices among the sources. If that
         returns (arrays, alpha, beta), each array becomes alpha·share + beta·old, and None is returned for the share.
@@ -47,9 +50,10 @@ class Gradient(Protocol):
 
 
 def total(like: GPUArray | Layout, shares: list[Share]) -> GPUArray:
-    """The sum of `shares`, in the shape and dtype of `like`, which is an array or its `hooks.signature`.
+    """Returns the sum of the `shares` that steps have passed back to one source, which is that source's gradient.
 
-    No shares give zeros, and a single array comes back as it is, whatever its strides. No share is written to.
+    The sum has the shape and dtype of `like`, an array or its `hooks.signature`. An empty list gives zeros, and a
+    single array is returned as it is, whatever its strides. No share is written to.
     """
     if len(shares) == 1 and isinstance(only := shares[0], GPUArray):
         return only

@@ -45,10 +45,13 @@ class Tracer(ABC, Generic[Node]):
 
     @abstractmethod
     def addStep(self, name: str, sources: list[Node], outputs: list[GPUArray], gradient: Gradient) -> list[Node]:
-        """Notes that `outputs` were made from `sources`, and returns a node for each output."""
+        """Called for each traced operation, which made `outputs` from `sources`. It must return a node for each output.
+
+        `gradient` is the operation's backward pass.
+        """
 
     def meet(self, array: GPUArray) -> None:
-        """Called when some of a float array is about to count as a constant. It may call `adopt`, or raise."""
+        """Called before all or part of a float array is taken as a constant. It may call `adopt` instead, or raise."""
 
     def readAside(self, array: GPUArray) -> None:
         """Called for each array that a kernel reads under `aside`."""
@@ -70,10 +73,11 @@ class Tracer(ABC, Generic[Node]):
         return function(*args, **options)
 
     def follow(self, array: GPUArray, node: Node, holder: str) -> GPUArray:
-        """Returns the array, or an alias of it, which with its views stands for `node`.
+        """Starts to follow an array: the array that is returned, and its views, stand for `node`.
 
-        It is an alias if the memory is followed already or is older than the tracer, since other views of it may then
-        stand for something else. A write to the memory is refused in `holder`'s name.
+        That is the array itself, or a new view of it if its memory is followed already or is older than the tracer,
+        since other views of it may then stand for something else. Later writes to it are refused, by an error that
+        names `holder`.
         """
         checkThread("a forward pass", array)
         self.protect(array, holder)
@@ -82,22 +86,25 @@ class Tracer(ABC, Generic[Node]):
         return self._contents.follow(self.aside(array.copy) if array._layout.overlapsItself() else array, node)
 
     def adopt(self, array: GPUArray, node: Node, holder: str) -> None:
-        """As `follow`, but by memory: any view of the array, whenever it was made, stands for its part of `node`."""
+        """Works as `follow` does, but by memory: any view of the array, old or new, stands for its part of `node`."""
         self.protect(array, holder)
         if canBeFollowed(array):
             self._contents.memory(array).write(array, node)
 
     def protect(self, array: GPUArray, holder: str) -> None:
-        """Refuses, in `holder`'s name, any later write to the array's elements."""
+        """Refuses any later write to the array's elements, by an error that names `holder`."""
         if array.size:
             self._contents.memory(array).hold(array, holder)
 
     def isChanging(self, array: GPUArray) -> bool:
-        """Whether its memory is older than the tracer, and has been written since. The next pass may write it again."""
+        """Says whether the array's memory is older than the tracer, and has been written to during the trace.
+
+        The next forward pass may then write to it again.
+        """
         return serialOf(array) in self._contents.changed
 
     def nodeOf(self, array: GPUArray) -> Node | None:
-        """The node that the array stands for now, or None for a constant. For a view, this adds a step."""
+        """Returns the node that the array stands for now, or None for a constant. For a view, this adds a step."""
         pieces = self._contents.under(array, self.meet)
         sources: list[Node] = [piece.node for piece in pieces if piece.node is not None]
         if not sources:
@@ -112,7 +119,7 @@ class Tracer(ABC, Generic[Node]):
 
 
 def currentTracer() -> Tracer[Any] | None:
-    """The tracer that the thread's operations go to now. Under `aside` there is none."""
+    """Returns the tracer that follows the present thread's operations, or None. Under `aside` there is none."""
     watcher = follower()
     return watcher.tracer if isinstance(watcher, _Watcher) and watcher.mayWrite is None else None
 

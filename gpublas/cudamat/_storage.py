@@ -29,7 +29,7 @@ def deviceErrors() -> Iterator[None]:
 
 
 def reformat(array: Any, copy: bool = True) -> HostArray:
-    """As float32 in Fortran order. With `copy=False`, an array that is so already is returned itself."""
+    """Returns a host array as float32 in Fortran order. With `copy=False`, one that is so already is not copied."""
     return (np.array if copy else np.asarray)(toHostArray("reformat", array), np.float32, order="F")
 
 
@@ -107,6 +107,7 @@ class Storage:
 
     @property
     def shape(self) -> Shape:
+        """The pair (rows, columns)."""
         return self._shape
 
     @property
@@ -115,7 +116,7 @@ class Storage:
         return self._over(arrayOf("T", self).T)
 
     def set_trans(self, is_trans: bool) -> None:
-        """Makes products, sums and means read the matrix as its transpose. `shape` stays."""
+        """Sets whether products, sums and means read the matrix as its transpose. `shape` does not change."""
         self._transposed = bool(is_trans)
 
     def reshape(self, shape: Any) -> Self:
@@ -131,11 +132,12 @@ class Storage:
         return self
 
     def asarray(self) -> HostArray:
-        """Refreshes `numpy_array` and returns it, so a later call overwrites the result."""
+        """Copies the values to `numpy_array`, and returns that array. A later call overwrites it."""
         self.copy_to_host()
         return self.numpy_array
 
     def copy_to_host(self) -> None:
+        """Copies the values from the device to `numpy_array`, and returns nothing."""
         values = arrayOf("copy_to_host", self).T.get().T
         if hasattr(self, "numpy_array"):
             self.numpy_array[...] = values
@@ -143,7 +145,7 @@ class Storage:
             self.numpy_array = values
 
     def copy_to_device(self) -> None:
-        """Uploads `numpy_array`."""
+        """Copies the values of `numpy_array` to the device, and returns nothing."""
         shape = np.shape(self.numpy_array) if hasattr(self, "numpy_array") else None
         if shape != self._shape:
             raise CUDAMatException(f"copy_to_device: needs a numpy_array of shape {self._shape}, got {shape}")
@@ -152,28 +154,35 @@ class Storage:
         self._array.T.set(self.numpy_array.T)
 
     def free_device_memory(self) -> None:
-        """The pool gets the memory back once no view of it is left."""
+        """Lets go of the matrix's device memory, which returns to the pool once no view of it is left."""
         self._array = None
 
     def copy(self, include_host: bool = False) -> Self:
+        """Returns a new matrix with the same values. With `include_host`, any `numpy_array` is copied too."""
         mat = self._copied("copy", arrayOf("copy", self), None)
         if include_host and hasattr(self, "numpy_array"):
             mat.numpy_array = reformat(self.numpy_array)
         return mat
 
     def assign(self, val: Self | float) -> Self:
+        """Overwrites the matrix with a number, or with a matrix of the same shape."""
         arrayOf("assign", self)[...] = valueOf("assign", val, self._shape)
         return self
 
     def assign_scalar(self, alpha: float) -> Self:
+        """Sets every element to the number `alpha`."""
         return self.assign(alpha)
 
     def transpose(self, target: Self | None = None) -> Self:
-        """A transposed copy."""
+        """Returns a transposed copy, in `target` or a new matrix."""
         return self._copied("transpose", arrayOf("transpose", self).T, target)
 
     def slice(self, first_col: int, last_col: int, include_host: bool = False) -> Self:
-        """A view of the columns from `first_col` up to `last_col`, or of a column vector's elements."""
+        """Returns a view of the columns from `first_col` up to, but not including, `last_col`.
+
+        For a column vector, it is a view of those elements. With `include_host`, it also gets that part of
+        `numpy_array`.
+        """
         axis = int(self._shape[1] != 1)
         span = _span("slice", first_col, last_col, self._shape[axis])
         key = np.s_[:, span] if axis else np.s_[span, :]
@@ -183,19 +192,21 @@ class Storage:
         return mat
 
     def get_col_slice(self, first_col: int, last_col: int, target: Self | None = None) -> Self:
-        """`slice`, or a copy of it in `target`."""
+        """Returns the view that `slice` gives, or copies those columns to `target` and returns that."""
         view = self.slice(first_col, last_col)
         return view if target is None else target.assign(view)
 
     def set_col_slice(self, first_col: int, last_col: int, mat: Self | float) -> Self:
+        """Overwrites the columns that `slice` selects with a matrix of their shape, or with a number."""
         self.slice(first_col, last_col).assign(mat)
         return self
 
     def get_row_slice(self, start: int, end: int, target: Self | None = None) -> Self:
-        """A copy of the rows from `start` up to `end`."""
+        """Returns a copy of the rows from `start` up to, but not including, `end`, in `target` or a new matrix."""
         return self._copied("get_row_slice", self._rows("get_row_slice", start, end), target)
 
     def set_row_slice(self, start: int, end: int, mat: Self) -> Self:
+        """Overwrites the rows from `start` up to, but not including, `end` with a matrix of their shape."""
         rows = self._rows("set_row_slice", start, end)
         rows[...] = arrayOf("set_row_slice", mat, rows.shape)
         return self

@@ -28,10 +28,10 @@ class _Bucket(NamedTuple):
 
 
 class Averager:
-    """Weighted sums over the ranks of many contiguous float arrays on one device, in place and in few messages.
+    """Sums many arrays over the ranks of a group, in place and in few messages. Call it with this rank's weight.
 
-    Each of `sparse` is a table that is zero outside its used rows, and only those travel. `name` is for errors and
-    profiles.
+    `dense` lists contiguous float arrays on one device. `sparse` lists pairs of a table and its `UsedRows`: the table
+    is zero outside those rows, and only they are sent. `name` is shown in errors and profiles.
     """
 
     def __init__(
@@ -59,7 +59,7 @@ class Averager:
         self._arguments = f"{len(dense) + len(sparse)} tensors, layout {zlib.crc32(repr(shapes).encode()):08x}"
 
     def __call__(self, weight: float) -> None:
-        """Each array becomes the sum over the ranks of weight·array. With a weight of 0, this rank's is not read."""
+        """Replaces each array by the sum over the ranks of weight·array. A rank whose weight is 0 is not read."""
         weight = toNumber(self._name, "weight", weight)
         if not self._written:
             return

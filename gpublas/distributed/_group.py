@@ -18,8 +18,9 @@ from gpublas.distributed._job import Job
 
 
 class Group:
-    """All the processes of the job, as `init` returns them. This one is `rank` of `size`, `localRank` on its machine.
+    """All the processes, or ranks, of a job. `init` returns it.
 
+    `size` is their number, `rank` is this process's index among them, and `localRank` is its index on its own machine.
     Every rank must make the same collective calls in the same order. Where they differ, each gets a ValueError.
     """
 
@@ -30,7 +31,10 @@ class Group:
         self._byDevice: dict[Device, Collectives] = {}
 
     def allReduce(self, x: GPUArray, op: str = "sum") -> GPUArray:
-        """Replaces x by the sum, prod, max or min over the ranks. Half types are combined in float32."""
+        """Replaces x by its "sum", "prod", "max" or "min" over all ranks, element by element, and returns it.
+
+        Half types are combined in float32.
+        """
         kind = toOption("allReduce", "op", op, ReduceOp)
         _checkTarget("allReduce", x)
         if x.dtype.kind == "b" and kind is ReduceOp.sum:
@@ -39,7 +43,7 @@ class Group:
         return self._inPlace("allReduce", f"op={kind}", x, dtype, lambda link, flat: link.allReduce(flat, kind))
 
     def broadcast(self, x: GPUArray, root: int = 0) -> GPUArray:
-        """Replaces x by that of rank `root`."""
+        """Overwrites x on every rank with the x of rank `root`, and returns it."""
         root = toInteger("broadcast", "root", root)
         if not 0 <= root < self.size:
             raise ValueError(f"broadcast: got root={root}, needs a rank from 0 to {self.size - 1}")
@@ -51,7 +55,10 @@ class Group:
         self._meet("barrier()")
 
     def gatherValues(self, value: Any, *, call: str = "gatherValues()") -> list[Any]:
-        """A small value, which can be pickled, from each rank. `call` must be alike on all, and is shown if not."""
+        """Returns a list of every rank's `value`, in the order of the ranks. A value is small, and can be pickled.
+
+        `call` names the call. It must be the same on all ranks, and the error shows it if it is not.
+        """
         self._meet(str(call))
         return list(self._job.comm.allgather(value))
 

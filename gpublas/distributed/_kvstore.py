@@ -18,9 +18,10 @@ Arrays = GPUArray | list[GPUArray] | tuple[GPUArray, ...]
 
 
 class KVStore:
-    """Every rank holds a copy of each value, so `init` and `push` are collective, and pulls are local.
+    """A store of arrays by key, which the ranks of a group write sums to and read from.
 
-    The arrays of a call have the value's shape and dtype, and may be on any device.
+    Every rank holds a copy of each value. So all ranks must call `init` and `push` together, but each may pull by
+    itself. The arrays given to a call must have the value's shape and dtype, and may be on any device.
     """
 
     def __init__(self, group: Group) -> None:
@@ -41,7 +42,7 @@ class KVStore:
         self._values[key] = self.group.broadcast(value.copy())
 
     def push(self, key: Key, values: Arrays) -> None:
-        """Replaces the value by the sum of `values`, an array or a list, over the list and the ranks."""
+        """Replaces the value of `key` by the sum of all ranks' `values`, each an array or a list of arrays."""
         stored = self._stored("KVStore.push", key)
         parts = _fitting("KVStore.push", "values", values, stored)
         total = allocate(stored._layout.fresh(dtype=wide(stored.dtype) if stored.dtype in FLOATS else stored.dtype))
@@ -53,7 +54,7 @@ class KVStore:
         copyInto("KVStore.push", stored, total)
 
     def pull(self, key: Key, out: Arrays) -> Arrays:
-        """Copies the value to `out`, an array or a list."""
+        """Copies the value of `key` to `out`, an array or a list of arrays, and returns `out`."""
         stored = self._stored("KVStore.pull", key)
         for target in _outputs("KVStore.pull", out, stored):
             copyInto("KVStore.pull", target, stored.to(target.device))

@@ -1,4 +1,8 @@
-"""Device arrays and the functions that make them."""
+"""Device arrays and the functions that make them.
+
+A new array is on the default device, unless `device` names another. `allocator` can only be `gpublas.memPool` or None,
+which mean the same.
+"""
 
 from functools import partial as _partial
 from typing import TYPE_CHECKING as _TYPE_CHECKING

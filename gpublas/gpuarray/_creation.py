@@ -20,7 +20,7 @@ from gpublas._ops.shaping import diagonal
 
 @operation
 def to_gpu(a: Any, allocator: MemPool | None = memPool, *, device: str | None = None) -> GPUArray:
-    """A copy of anything array-like, in any order, stride or byte order. It keeps the dtype."""
+    """Copies anything array-like to a new C-contiguous array on the device. The dtype stays the same."""
     checkAllocator("to_gpu", allocator)
     target = deviceOf(device, "to_gpu")
     if isinstance(a, GPUArray):
@@ -31,28 +31,28 @@ def to_gpu(a: Any, allocator: MemPool | None = memPool, *, device: str | None = 
 def empty(
     shape: Any, dtype: Any = float32, allocator: MemPool | None = memPool, *, device: str | None = None
 ) -> GPUArray:
-    """An array whose values are whatever the memory held."""
+    """Returns a new array whose values are not initialised."""
     return allocate(newLayout("empty", shape, dtype, allocator, device))
 
 
 def zeros(
     shape: Any, dtype: Any = float32, allocator: MemPool | None = memPool, *, device: str | None = None
 ) -> GPUArray:
-    """A new array of zeros."""
+    """Returns a new array of zeros."""
     return fill(allocate(newLayout("zeros", shape, dtype, allocator, device)), 0)
 
 
 def ones(
     shape: Any, dtype: Any = float32, allocator: MemPool | None = memPool, *, device: str | None = None
 ) -> GPUArray:
-    """A new array of ones."""
+    """Returns a new array of ones."""
     return fill(allocate(newLayout("ones", shape, dtype, allocator, device)), 1)
 
 
 def full(
     shape: Any, fill_value: Any, dtype: Any = float32, allocator: MemPool | None = memPool, *, device: str | None = None
 ) -> GPUArray:
-    """A new array with `fill_value` in every element."""
+    """Returns a new array with `fill_value` in every element."""
     return fill(allocate(newLayout("full", shape, dtype, allocator, device)), fill_value, "full")
 
 
@@ -66,7 +66,7 @@ def _like(call: str, a: GPUArray, dtype: Any, allocator: MemPool | None, device:
 def empty_like(
     a: GPUArray, dtype: Any = None, allocator: MemPool | None = memPool, *, device: str | None = None
 ) -> GPUArray:
-    """As `empty`, with the shape of `a`, and by default its dtype and device. The other `*_like` do the same."""
+    """Returns an uninitialised array with the shape of `a`, and by default with its dtype and device."""
     return _like("empty_like", a, dtype, allocator, device)
 
 
@@ -74,7 +74,7 @@ def empty_like(
 def zeros_like(
     a: GPUArray, dtype: Any = None, allocator: MemPool | None = memPool, *, device: str | None = None
 ) -> GPUArray:
-    """Zeros in the shape of `a`, and by default with its dtype and device."""
+    """Returns an array of zeros with the shape of `a`, and by default with its dtype and device."""
     return fill(_like("zeros_like", a, dtype, allocator, device), 0)
 
 
@@ -82,7 +82,7 @@ def zeros_like(
 def ones_like(
     a: GPUArray, dtype: Any = None, allocator: MemPool | None = memPool, *, device: str | None = None
 ) -> GPUArray:
-    """Ones in the shape of `a`, and by default with its dtype and device."""
+    """Returns an array of ones with the shape of `a`, and by default with its dtype and device."""
     return fill(_like("ones_like", a, dtype, allocator, device), 1)
 
 
@@ -90,7 +90,7 @@ def ones_like(
 def full_like(
     a: GPUArray, fill_value: Any, dtype: Any = None, allocator: MemPool | None = memPool, *, device: str | None = None
 ) -> GPUArray:
-    """As `full`, with the shape of `a`, and by default its dtype and device."""
+    """Returns an array of `fill_value` with the shape of `a`, and by default with its dtype and device."""
     return fill(_like("full_like", a, dtype, allocator, device), fill_value, "full_like")
 
 
@@ -103,7 +103,7 @@ def arange(
     *,
     device: str | None = None,
 ) -> GPUArray:
-    """start, start + step, … short of stop; or with one argument, 0 up to it.
+    """Returns the vector start, start + step, …, which ends before `stop`. `arange(n)` gives 0 … n − 1.
 
     The dtype is by default int64 where all three are integers, and float32 otherwise.
     """
@@ -125,7 +125,10 @@ def arange(
 
 
 def eye(N: int, M: int | None = None, k: int = 0, dtype: Any = float32, *, device: str | None = None) -> GPUArray:
-    """An N×M matrix, by default square, with ones on diagonal k, which counts up from the main one."""
+    """Returns an N×M matrix, by default square, with ones on diagonal k and zeros elsewhere.
+
+    Diagonal 0 is the main one, and those with a positive k lie above it.
+    """
     matrix = fill(allocate(newLayout("eye", (N, N if M is None else M), dtype, None, device)), 0)
     fill(diagonal(matrix, toInteger("eye", "k", k)), 1)
     return matrix
@@ -134,7 +137,10 @@ def eye(N: int, M: int | None = None, k: int = 0, dtype: Any = float32, *, devic
 def linspace(
     start: float, stop: float, num: int = 50, endpoint: bool = True, *, dtype: Any = float32, device: str | None = None
 ) -> GPUArray:
-    """`num` evenly spaced numbers from `start` to `stop`, or short of it. Integers are rounded down."""
+    """Returns `num` evenly spaced numbers from `start` to `stop`. With `endpoint=False` they end one step before it.
+
+    For an integer dtype, they are rounded down.
+    """
     start, stop = float(toNumber("linspace", "start", start)), float(toNumber("linspace", "stop", stop))
     layout = newLayout("linspace", toInteger("linspace", "num", num), dtype, None, device)
     step = (stop - start) / max(num - bool(endpoint), 1)

@@ -20,7 +20,9 @@ _DTYPES = {code: dtype for dtype, code in lending.TYPES.items()}
 
 @operation
 def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = None) -> GPUArray:
-    """A view of anything with `__dlpack__`, or of a DLPack capsule, on the device that holds it.
+    """Returns a GPUArray that shares the memory of another library's array, on the device that holds it.
+
+    `x` is anything with `__dlpack__`, or a DLPack capsule.
 
     Misaligned data and data for another `device` are copied. `copy=False` refuses that; `copy=True` always copies.
     Data on a device that gpublas cannot use needs a `device`, and its owner is then asked to bring it to the host.
@@ -32,7 +34,7 @@ def from_dlpack(x: Any, /, *, device: str | None = None, copy: bool | None = Non
 
 @operation
 def asarray(x: Any, dtype: Any = None, *, device: str | None = None, copy: bool | None = None) -> GPUArray:
-    """`x` as a GPUArray that shares its memory, unless the dtype, the device or the alignment takes a copy.
+    """Returns `x` as a GPUArray, which shares its memory unless the dtype, the device or the alignment needs a copy.
 
     Without `device`, a GPUArray and anything on a GPU stay where they are, and host data goes to the default device.
     `copy=False` raises ValueError instead of copying; `copy=True` always copies.

@@ -53,7 +53,9 @@ class EighResult(NamedTuple):
 
 @operation
 def cholesky(a: GPUArray, /, *, upper: bool = False) -> GPUArray:
-    """The lower triangular L for which a = L·Lᵀ, from the lower triangle of a; or with `upper`, Lᵀ from the upper.
+    """Returns the Cholesky factor of each matrix: the lower triangular L for which a = L·Lᵀ.
+
+    Only the lower triangle of a is read. With `upper`, only the upper triangle is read, and Lᵀ is returned.
 
     Raises LinAlgError if a matrix is not positive definite, or holds NaN or inf.
     """
@@ -63,7 +65,7 @@ def cholesky(a: GPUArray, /, *, upper: bool = False) -> GPUArray:
 
 @operation
 def solve(a: GPUArray, b: GPUArray) -> GPUArray:
-    """The x for which a @ x = b. b is one vector (n) or matrices (..., n, k), and the batches broadcast.
+    """Returns the x for which a @ x = b. b is one vector (n) or matrices (..., n, k), and the batches broadcast.
 
     Raises LinAlgError if a matrix is singular.
     """
@@ -75,14 +77,14 @@ def solve(a: GPUArray, b: GPUArray) -> GPUArray:
 
 @operation
 def inv(a: GPUArray) -> GPUArray:
-    """The inverse of each matrix. Raises LinAlgError if one is singular."""
+    """Returns the inverse of each matrix. Raises LinAlgError if one is singular."""
     a = _checked("inv", a, square=True)
     return _solversFor(a).inv(a) if a.size else filled(a, a.shape)
 
 
 @operation
 def slogdet(a: GPUArray) -> SlogdetResult:
-    """The sign of each determinant, and the logarithm of its magnitude: 0 and -inf for a singular matrix."""
+    """Returns the sign of each determinant and the logarithm of its magnitude. A singular matrix gives 0 and -inf."""
     a = _checked("slogdet", a, square=True)
     if not a.size:
         return SlogdetResult(filled(a, a.shape[:-2], 1), filled(a, a.shape[:-2]))
@@ -97,10 +99,10 @@ def qr(a: GPUArray, mode: Literal["r"]) -> GPUArray: ...
 def qr(a: GPUArray, mode: Literal["raw"]) -> tuple[GPUArray, GPUArray]: ...
 @operation
 def qr(a: GPUArray, mode: str = "reduced") -> GPUArray | tuple[GPUArray, GPUArray]:
-    """Q with orthonormal columns and upper triangular R, for which a = Q @ R. a is (m, n), and k is min(m, n).
+    """Returns (Q, R) for which a = Q @ R, where Q has orthonormal columns and R is upper triangular.
 
-    "reduced" gives Q (m, k) and R (k, n), "complete" Q (m, m) and R (m, n), and "r" only R (k, n). "raw" gives LAPACK's
-    reflectors (n, m) and their factors (k).
+    For a of shape (m, n) and k = min(m, n), the mode "reduced" gives Q (m, k) and R (k, n). "complete" gives Q (m, m)
+    and R (m, n), and "r" gives only R (k, n). "raw" gives LAPACK's reflectors (n, m) and their factors (k).
     """
     if mode not in ("reduced", "complete", "r", "raw"):
         raise ValueError(f"qr: got mode {brief(mode)}, needs 'reduced', 'complete', 'r' or 'raw'")
@@ -130,9 +132,11 @@ def svd(
 def svd(
     a: GPUArray, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
 ) -> SVDResult | GPUArray:
-    """The singular values S (k), falling, with a = U[:, :k] * S @ Vh[:k]. a is (m, n), and k is min(m, n).
+    """Returns the singular value decomposition (U, S, Vh), for which a = U[:, :k] * S @ Vh[:k].
 
-    U is (m, m) and Vh (n, n), or without `full_matrices` (m, k) and (k, n). Without `compute_uv` it returns only S.
+    For a of shape (m, n) and k = min(m, n), S holds the k singular values, the largest first. U is (m, m) and Vh
+    (n, n), or without `full_matrices` (m, k) and (k, n). Without `compute_uv` it returns only S.
+
     With `hermitian`, a is symmetric and only its lower triangle is used. NaN or inf raises LinAlgError.
     """
     a = _checked("svd", a, square=hermitian)
@@ -151,7 +155,7 @@ def svd(
 
 @operation
 def eigh(a: GPUArray, UPLO: str = "L") -> EighResult:
-    """The eigenvalues of each symmetric matrix, rising, and its orthonormal eigenvectors, as columns.
+    """Returns the eigenvalues of each symmetric matrix, smallest first, and its orthonormal eigenvectors, as columns.
 
     Only the lower triangle is used, or with UPLO="U" the upper. NaN or inf there raises LinAlgError.
     """
@@ -167,7 +171,10 @@ def eigh(a: GPUArray, UPLO: str = "L") -> EighResult:
 
 @operation
 def lstsq(a: GPUArray, b: GPUArray, rcond: float | None = None) -> tuple[GPUArray, GPUArray, GPUArray, GPUArray]:
-    """The shortest x that minimises |b - a @ x|; each column's squared residual; a's rank; and its singular values.
+    """Solves a @ x = b by least squares, and returns (x, residuals, the rank of a, the singular values of a).
+
+    x is the shortest vector that minimises |b - a @ x|, and the residuals are that minimum squared, for each column of
+    b.
 
     a is (..., m, n), and b one vector (m) or matrices (..., m, k). Singular values up to `rcond` times the largest
     count as 0; the default is max(m, n) times float64's epsilon. The residuals are empty unless m > n and every matrix
@@ -193,7 +200,7 @@ def lstsq(a: GPUArray, b: GPUArray, rcond: float | None = None) -> tuple[GPUArra
 
 @operation
 def pinv(a: GPUArray, rcond: Any = None, hermitian: bool = False, *, rtol: Any = _NOT_GIVEN) -> GPUArray:
-    """The pseudo-inverse (n, m) of each matrix (m, n). NaN or inf raises LinAlgError.
+    """Returns the pseudo-inverse (n, m) of each matrix (m, n). NaN or inf raises LinAlgError.
 
     Singular values up to `rcond` times the largest count as 0. It is 1e-15 by default, and may be an array that
     broadcasts to the batch. `rtol` is another name for it, except that None means max(m, n) times the dtype's epsilon.

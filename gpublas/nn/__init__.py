@@ -1,8 +1,16 @@
-"""The primitives of the built-in layers and costs, each with its gradient. docs/nn.md lists them.
+"""The functions that the built-in layers and costs are made of, each with its gradient. docs/nn.md lists them.
 
-`f(x, weights…, settings…)` returns y. Where its gradient needs more than x and y, `save=True` makes it return
-`(y, saved)`. `fGrad(grad, x, …)` takes y's gradient and returns x's, or None with `withData=False`. It writes the
-gradients of the weights to the arrays that it is given by keyword, as alpha·new + beta·old.
+A forward function `f(x, weights…, settings…)` returns y. Where its gradient needs more than x and y, it takes
+`save=True`, and then returns `(y, saved)`.
+
+Its gradient function `fGrad(grad, x, …)` takes the gradient of y and returns that of x, or None with `withData=False`.
+It writes the gradient of a weight only if it is given an array for it, such as `gradW`. That array becomes
+alpha·new + beta·old.
+
+A cost returns a 0-d array, or writes to `out`. `sampleWeights` make its mean a weighted one, and `counted`, an array of
+one float64, receives the total weight of the terms. A cost's gradient function returns −∂cost/∂x, times `lossScale` if
+that is given, and writes the cost itself to `error` if that is given. `alpha` multiplies the cost, but not its
+gradient.
 
 Inputs may be any views. An array that is written must be contiguous, and share no memory with another argument.
 """

@@ -56,7 +56,7 @@ class _PenaltyMode(StrEnum):
 def activation(
     x: GPUArray, kind: str, *, slope: float = 0.01, alpha: float = 1, low: float = 0, high: float = 6
 ) -> GPUArray:
-    """y = f(x), for one `kind` of f:
+    """Applies an activation function to each element of x. `kind` names the function:
 
     sigmoid    1/(1 + e⁻ˣ)                  tanh      tanh x
     relu       max(x, 0)                    softPlus  log(1 + eˣ)
@@ -80,7 +80,7 @@ def activationGrad(
     low: float = 0,
     high: float = 6,
 ) -> GPUArray:
-    """The gradient of x, where y = activation(x, kind, …). Each kind reads only one of x and y."""
+    """Returns the gradient of x, where y = activation(x, kind, …). Each kind reads only one of x and y."""
     plan, readsInput, a, b = _planGrad("activationGrad", grad, x, y, kind, slope, alpha, low, high)
     return plan(None, grad, x if readsInput else y, a, b)
 
@@ -115,15 +115,16 @@ def _chosen(call: str, kind: str, slope: Any, alpha: Any, low: Any, high: Any) -
 
 @operation
 def softmaxGrad(grad: GPUArray, y: GPUArray, axis: int = -1) -> GPUArray:
-    """The gradient of x, where y = gpublas.softmax(x, axis)."""
+    """Returns the gradient of x, where y = gpublas.softmax(x, axis)."""
     return softmax.softmaxGrad("softmaxGrad", grad, y, axis)
 
 
 @operation
 def penaltyGrad(grad: GPUArray, x: GPUArray, mode: str, weight: float) -> GPUArray:
-    """x's descent direction `grad`, as if the loss had weight·Σ|x| added for "l1", or weight·Σx²/2 for "l2".
+    """Returns `grad`, the descent direction of x, with the gradient of a penalty on x added.
 
-    That is grad − weight·sign(x), with sign(0) = 0, or grad − weight·x.
+    The mode "l1" penalises weight·Σ|x|, and gives grad − weight·sign(x), with sign(0) = 0. "l2" penalises weight·Σx²/2,
+    and gives grad − weight·x.
     """
     call = "penaltyGrad"
     plan, weight = _planPenalty(call, grad, x, mode), toReal(call, "weight", weight)

@@ -35,15 +35,16 @@ def attention(
     dropout: float = 0,
     save: bool = False,
 ) -> Any:
-    """softmax(scale·q·kᵀ)·v for each head, where `scale` is by default 1/√size.
+    """Returns softmax(scale·q·kᵀ)·v for each head, where `scale` is by default 1/√size.
 
-    q is (B, heads, T, size), k is (B, kvHeads, keys, size) and v is (B, kvHeads, keys, any size), in any strides.
-    Each run of heads/kvHeads heads shares one of k's and v's. The result lies as (B, T, heads, size).
+    q is (B, heads, T, size), k is (B, kvHeads, keys, size) and v is (B, kvHeads, keys, vsize), with any strides. Each
+    group of heads/kvHeads consecutive heads shares one head of k and v. The result has the shape (B, heads, T, vsize).
+    In memory T comes before the heads, so that they can be merged without a copy.
 
-    With `causal` a query sees no later key, and the last query is at the last key. `lengths` and `queryLengths`, each
-    (B), count the keys and the queries that are not padding. `mask` broadcasts to (B, heads, T, keys): bools say which
-    keys may be seen, and floats are added to the scores. A query that sees nothing gives zeros. `dropout` is the
-    probability of dropping a weight.
+    With `causal`, a query sees no later key, and the last query is at the position of the last key. `lengths` (B)
+    counts the keys that are not padding, and `queryLengths` (B) the queries. `mask` broadcasts to (B, heads, T, keys):
+    bools say which keys may be seen, and floats are added to the scores. A query that sees no key gives zeros.
+    `dropout` is the probability of dropping an attention weight.
     """
     sight = planSight("attention", q, k, v, lengths, queryLengths, mask, bool(causal), None)
     scale, dropout = checkSettings("attention", q, scale, dropout)
@@ -60,7 +61,7 @@ def attention(
 def attentionGrad(
     grad: GPUArray, q: GPUArray, k: GPUArray, v: GPUArray, y: GPUArray, saved: Saved, mask: GPUArray | None = None
 ) -> tuple[GPUArray, GPUArray, GPUArray]:
-    """The gradients of q, k and v, which lie as the result y does. `mask` is the one that `attention` was given."""
+    """Returns the gradients of q, k and v. `y`, `saved` and `mask` are those of the call of `attention`."""
     normalisers, sight, scale, shapes = savedBy("attention", saved, q)
     fresh = _planGrad("attentionGrad", grad, q, k, v, y, mask, shapes)
     results = [newHeads(q, x.shape) for x in (q, k, v)]

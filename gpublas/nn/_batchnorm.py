@@ -44,10 +44,11 @@ def batchNorm(
     train: bool = True,
     save: bool = False,
 ) -> Any:
-    """y = scale·(x − μ)/√(σ² + ε) + bias on (B, C, …), for each channel. The other arrays are (C).
+    """Normalises each channel of x (B, C, …): y = scale·(x − μ)/√(σ² + epsilon) + bias. The other arrays are (C).
 
-    With `train`, μ and σ² are the batch's mean and biased variance, and `mean` and `variance` move a tenth of the way
-    to them. Otherwise they are `mean` and `variance`. Those two are float64 for a float64 x, and otherwise float32.
+    With `train`, μ and σ² are the batch's mean and biased variance, and the running statistics `mean` and `variance`
+    are moved a tenth of the way to them, in place. Otherwise μ and σ² are the running statistics. Those must be float64
+    for a float64 x, and otherwise float32.
     """
     call = "batchNorm"
     writes, layouts, epsilon = _plan(call, x, scale, bias, mean, variance, epsilon, train)
@@ -79,7 +80,7 @@ def batchNormGrad(
     alpha: float = 1,
     beta: float = 0,
 ) -> GPUArray | None:
-    """The gradients of `batchNorm`, in the mode that it ran in. They share their sums over each channel."""
+    """Returns the gradient of `batchNorm`'s x, and writes those of scale and bias to `gradScale` and `gradBias`."""
     call = "batchNormGrad"
     layouts, centre, residue, inverseDeviation, factor, ofBatch = savedBy("batchNorm", saved, x)
     planNormGrad(call, grad, x, scale, gradScale, gradBias, 1, True).checkApart(gradScale, gradBias, grad, x, scale)

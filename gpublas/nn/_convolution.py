@@ -37,10 +37,11 @@ def convolution(
     dilation: Sizes = 1,
     groups: int = 1,
 ) -> GPUArray:
-    """The cross-correlation of x (B, C, …) with W (O, C/groups, …), plus b (O), over one to three axes.
+    """Convolves x (B, C, …) with the filters W (O, C/groups, …), over one to three axes, and adds b (O).
 
-    y is (B, O, …). Along an axis of n inputs, it has ⌊(before + n + after − dilation·(size − 1) − 1)/stride⌋ + 1
-    outputs. The padding is zeros, and `pad` is what `checkPad` takes.
+    The filters are not flipped, and the result is (B, O, …). An axis of n inputs gives
+    ⌊(before + n + after − dilation·(size − 1) − 1)/stride⌋ + 1 outputs, where `before` and `after` count the zeros of
+    its padding. `checkPad` describes the forms of `pad`.
     """
     convolver, _ = _plan("convolution", x, W, b, stride, pad, dilation, groups, False, 0)
     return convolver.forward(contiguous(x), contiguous(W), packed(b))
@@ -62,7 +63,7 @@ def convolutionGrad(
     alpha: float = 1,
     beta: float = 0,
 ) -> GPUArray | None:
-    """The gradients of `convolution`."""
+    """Returns the gradient of `convolution`'s x, and writes those of W and b to `gradW` and `gradB`."""
     plan = _planGrad("convolutionGrad", grad, x, W, gradW, gradB, stride, pad, dilation, groups, False, 0)
     return _gradients("convolutionGrad", *plan, grad, x, W, withData, gradW, gradB, alpha, beta)
 
@@ -79,7 +80,7 @@ def deconvolution(
     groups: int = 1,
     outputPad: Sizes = 0,
 ) -> GPUArray:
-    """The transpose of `convolution`, from x (B, C, …) with W (C, O/groups, …) to (B, O, …), plus b (O).
+    """Computes the transposed convolution of x (B, C, …) with W (C, O/groups, …), plus b (O), as (B, O, …).
 
     An axis of n inputs gets (n − 1)·stride + dilation·(size − 1) + 1 − before − after + outputPad outputs, or n·stride
     with the pad "same". `outputPad` is less than the stride or the dilation, and 0 with "same".
@@ -105,7 +106,7 @@ def deconvolutionGrad(
     alpha: float = 1,
     beta: float = 0,
 ) -> GPUArray | None:
-    """The gradients of `deconvolution`."""
+    """Returns the gradient of `deconvolution`'s x, and writes those of W and b to `gradW` and `gradB`."""
     plan = _planGrad("deconvolutionGrad", grad, x, W, gradW, gradB, stride, pad, dilation, groups, True, outputPad)
     return _gradients("deconvolutionGrad", *plan, grad, x, W, withData, gradW, gradB, alpha, beta)
 

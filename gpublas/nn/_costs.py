@@ -64,7 +64,7 @@ def pointwiseCost(
     alpha: float = 1,
     counted: GPUArray | None = None,
 ) -> GPUArray:
-    """alpha times the mean, over the elements x and t of two arrays of one shape, of one `kind` of term:
+    """Returns alpha times the mean of one `kind` of term, over the elements x of `pred` and t of `target`:
 
     mse       (t − x)²/2
     abs       |t − x|
@@ -96,7 +96,7 @@ def pointwiseCostGrad(
     alpha: float = 1,
     counted: GPUArray | None = None,
 ) -> GPUArray:
-    """−∂cost/∂pred, times `lossScale` before it is rounded. `error` gets what `pointwiseCost` would write to `out`."""
+    """Returns −∂cost/∂pred for `pointwiseCost`. It is multiplied by `lossScale` before it is rounded to its dtype."""
     call = "pointwiseCostGrad"
     work = _plan(call, pred, target, kind, beta, posWeight, sampleWeights, error, counted, lossScale, "error")
     work.writes.checkApart(error, counted, lossScale, pred, target, posWeight, sampleWeights)
@@ -114,7 +114,10 @@ def pointwiseCostGrad(
 
 @operation
 def countBinaryMistakes(logits: GPUArray, target: GPUArray, *, sampleWeights: GPUArray | None = None) -> GPUArray:
-    """How many logits are NaN, or on the other side of 0 than their targets are of ½, as a 0-d float64."""
+    """Returns the number of wrong answers of a binary classifier, as a 0-d float64.
+
+    An answer is wrong if its logit is NaN, or lies on the other side of 0 than its target does of ½.
+    """
     call = "countBinaryMistakes"
     _plan(call, logits, target, "bce", 1, 1, sampleWeights, None, None, None, "out")
     return weightedCount(call, _BINARY_MISTAKE(None, logits, target), sampleWeights)

@@ -67,12 +67,13 @@ def crossEntropy(
     alpha: float = 1,
     counted: GPUArray | None = None,
 ) -> GPUArray:
-    """alpha times the mean of −log softmax(logits)[label], with the classes along `axis`.
+    """Returns alpha times the mean of −log softmax(logits)[label], with the C classes along `axis`.
 
-    `labels` are int32 or int64 and lack that axis, or else are probabilities of the logits' shape and dtype. Labels
-    equal to `ignoreLabel` do not count, and if none does the mean is 0. Any other label outside 0 … C − 1 adds nothing,
-    and raises IndexError at the next wait for the device. `weights` (C) and `smoothing` are as in PyTorch.
-    `counted`, a float64, gets the total weight by which the sum is divided.
+    `labels` are int32 or int64 and lack that axis, or else are probabilities of the logits' shape and dtype. `weights`
+    (C) weighs the classes, and `smoothing` spreads that share of the target evenly over them, both as in PyTorch.
+
+    Labels equal to `ignoreLabel` do not count, and if all are ignored the mean is 0. Any other label outside 0 … C − 1
+    adds nothing, and raises IndexError at the next wait for the device.
     """
     settings = ignoreLabel, axis, weights, smoothing, False, sampleWeights
     work = _plan("crossEntropy", logits, labels, *settings, out, counted, None, "out")
@@ -96,7 +97,7 @@ def crossEntropyGrad(
     alpha: float = 1,
     counted: GPUArray | None = None,
 ) -> GPUArray:
-    """−∂cost/∂logits, times `lossScale` before it is rounded. `error` gets what `crossEntropy` would write to `out`."""
+    """Returns −∂cost/∂logits for `crossEntropy`. It is multiplied by `lossScale` before it is rounded to its dtype."""
     settings = ignoreLabel, axis, weights, smoothing, False, sampleWeights
     work = _plan("crossEntropyGrad", logits, labels, *settings, error, counted, lossScale, "error")
     return _asLogits(work, _run(work, logits, labels, weights, sampleWeights, lossScale, error, alpha, counted))
@@ -113,7 +114,10 @@ def klDivergence(
     alpha: float = 1,
     counted: GPUArray | None = None,
 ) -> GPUArray:
-    """alpha times the mean of Σ t·(log t − log softmax(logits)), with the sum along `axis`, for probabilities t."""
+    """Returns alpha times the mean of Σ t·(log t − log softmax(logits)), with the sum along `axis`.
+
+    The target t is probabilities of the logits' shape and dtype.
+    """
     work = _plan("klDivergence", logits, target, None, axis, None, 0, True, sampleWeights, out, counted, None, "out")
     out = newError(logits) if out is None else out
     _run(work, logits, target, None, sampleWeights, None, out, alpha, counted)
@@ -132,7 +136,7 @@ def klDivergenceGrad(
     alpha: float = 1,
     counted: GPUArray | None = None,
 ) -> GPUArray:
-    """−∂cost/∂logits, times `lossScale` before it is rounded. `error` gets what `klDivergence` would write to `out`."""
+    """Returns −∂cost/∂logits for `klDivergence`. It is multiplied by `lossScale` before it is rounded to its dtype."""
     settings = None, axis, None, 0, True, sampleWeights
     work = _plan("klDivergenceGrad", logits, target, *settings, error, counted, lossScale, "error")
     return _asLogits(work, _run(work, logits, target, None, sampleWeights, lossScale, error, alpha, counted))
@@ -146,7 +150,10 @@ def countLabels(
     weights: GPUArray | None = None,
     sampleWeights: GPUArray | None = None,
 ) -> GPUArray:
-    """How many labels differ from `ignoreLabel`, each times the weights of its class and its sample: a 0-d float64."""
+    """Returns the number of labels that differ from `ignoreLabel`, as a 0-d float64.
+
+    With `weights` or `sampleWeights`, each label counts as the weight of its class times that of its sample.
+    """
     call = "countLabels"
     ignored = _checkLabels(call, labels, ignoreLabel, weights, sampleWeights)
     if not labels.size:
@@ -166,9 +173,9 @@ def countMistakes(
     axis: int = 1,
     sampleWeights: GPUArray | None = None,
 ) -> GPUArray:
-    """How many of the labels that count are not the class with the largest logit, as a 0-d float64.
+    """Returns the number of labels that are not the class with the largest logit, as a 0-d float64.
 
-    Probabilities stand for their likeliest class.
+    Labels equal to `ignoreLabel` are left out. If `labels` holds probabilities, the likeliest class is the label.
     """
     call = "countMistakes"
     work = _plan(call, logits, labels, ignoreLabel, axis, None, 0, False, sampleWeights, None, None, None, "out")

@@ -42,11 +42,13 @@ def ctc(
     alpha: float = 1,
     counted: GPUArray | None = None,
 ) -> GPUArray:
-    """alpha times the mean over the batch of −log P(labels | logits), where P sums over all alignments.
+    """Returns alpha times the CTC cost: the batch's mean of −log P(labels | logits), where P sums over all alignments.
 
-    `logits` is (T, B, V), `labels` holds the targets end to end, and the two kinds of lengths are (B). A target that no
-    alignment gives counts as inf, or as 0 with `zeroInfinity`. A sample with a length or a label out of range, or with
-    the blank as a label, counts as 0, and raises IndexError at the next wait for the device.
+    `logits` is (T, B, V), and `lengths` (B) counts each sample's frames. `labels` holds the targets end to end, and
+    `labelLengths` (B) counts each sample's labels.
+
+    A target that no alignment can give counts as inf, or as 0 with `zeroInfinity`. A sample with a length or a label
+    out of range, or with the blank as a label, counts as 0, and raises IndexError at the next wait for the device.
     """
     call, inputs = "ctc", (logits, lengths, labels, labelLengths)
     writes, blank = _plan(call, *inputs, blank, sampleWeights, out, counted, None, "out")
@@ -72,7 +74,7 @@ def ctcGrad(
     alpha: float = 1,
     counted: GPUArray | None = None,
 ) -> GPUArray:
-    """−∂cost/∂logits, then times `lossScale`. `error` gets what `ctc` would write to `out`.
+    """Returns −∂cost/∂logits for `ctc`. It is multiplied by `lossScale` after it is rounded to its dtype.
 
     A sample that has no alignment, or that is out of range, gets no gradient.
     """

@@ -17,7 +17,7 @@ _MASKED = Map("dropout", "Masked")
 
 @operation
 def dropout(x: GPUArray, p: float = 0.5, *, wholeMaps: bool = False, save: bool = False) -> Any:
-    """Each element becomes 0 with probability p, and x/(1 − p) otherwise. With p = 0 the result is x itself.
+    """Sets each element to 0 with probability p, and divides the others by 1 − p. With p = 0 it returns x itself.
 
     With `wholeMaps`, x is (B, C, …), and each map of each sample is dropped or kept as one.
     The mask comes from the stream that `random.seed` governs, and does not depend on the dtype.
@@ -30,7 +30,7 @@ def dropout(x: GPUArray, p: float = 0.5, *, wholeMaps: bool = False, save: bool 
 
 @operation
 def dropoutGrad(grad: GPUArray, x: GPUArray, saved: Saved) -> GPUArray:
-    """The gradient of x, through the same mask. The values of x are not read."""
+    """Returns the gradient of `dropout`'s x, by applying the saved mask to `grad`. The values of x are not read."""
     _plan("dropoutGrad", x, grad, False)
     return _masked(grad, *savedBy("dropout", saved, x))
 

@@ -40,9 +40,9 @@ class _Runs(NamedTuple):
 
 
 class UsedRows:
-    """The rows outside which the gradient of a table is zero, at first none. `embeddingGrad` adds to them.
+    """A list of the rows of an embedding table whose gradient may be non-zero, so that updates can skip the rest.
 
-    The list is on the table's device, so that a recorded step follows it.
+    It starts empty, and `embeddingGrad` adds to it. It is kept on the table's device, so it works in a recorded step.
     """
 
     def __init__(self, table: GPUArray) -> None:
@@ -60,7 +60,7 @@ class UsedRows:
         return min(len(self._places), _TEAMS)
 
     def to(self, device: str) -> "UsedRows":
-        """The same list on `device`, which shares this one's memory if it is there already."""
+        """Returns the same list on `device`. If it is there already, the two share their memory."""
         moved = copy(self)
         moved._listing, moved._places = self._listing.to(device), self._places.to(device)
         return moved
@@ -92,7 +92,7 @@ class UsedRows:
 
 @operation
 def embedding(ids: GPUArray, W: GPUArray, *, padIndex: int | None = None) -> GPUArray:
-    """y = W[ids], from int32 or int64 ids (…) to (…, embsize), for a table W (vocabsize, embsize).
+    """Looks up int32 or int64 ids (…) in a table W (vocabsize, embsize), and returns W[ids], which is (…, embsize).
 
     An id outside 0 … vocabsize − 1 gives zeros and no gradient, and raises IndexError at the next wait for the device.
     The row `padIndex` is read like any other, but gets no gradient.
@@ -114,9 +114,10 @@ def embeddingGrad(
     alpha: float = 1,
     beta: float = 0,
 ) -> None:
-    """The gradient of W, summed in a fixed order. Ids have none.
+    """Writes the gradient of `embedding`'s table to `gradW`. The sums have a fixed order, so they repeat exactly.
 
-    With `usedRows`, outside which gradW must be zero, it touches only the rows in use, and keeps that list up to date.
+    With `usedRows`, it touches only the rows in use, and keeps that list up to date. `gradW` must then be zero in all
+    rows that are not listed.
     """
     call = "embeddingGrad"
     writes, padding = _planGrad(call, grad, ids, gradW, padIndex)

@@ -18,13 +18,13 @@ from gpublas.nn._checks import checkFit, wrongShape
 
 @operation
 def sumOf(arrays: Sequence[GPUArray]) -> GPUArray:
-    """x₀ + x₁ + …, rounded once at the end. A single array is returned as it is."""
+    """Returns the sum of a list of arrays that broadcast, rounded once at the end. One array is returned as it is."""
     return _fold(ADD, _resultOf("sumOf", arrays), arrays)
 
 
 @operation
 def sumOfGrad(grad: GPUArray, arrays: Sequence[GPUArray]) -> list[GPUArray]:
-    """The gradient of each array: `grad` itself, or its sum over the axes along which the array was repeated."""
+    """Returns the gradient of each array of `sumOf`: `grad`, summed over any axes along which it was broadcast."""
     call = "sumOfGrad"
     _checkGrad(call, _resultOf(call, arrays), grad)
     return [grad if x.shape == grad.shape else planFold(call, SUM, x, grad)(None, grad, 1, 0) for x in arrays]
@@ -32,13 +32,16 @@ def sumOfGrad(grad: GPUArray, arrays: Sequence[GPUArray]) -> list[GPUArray]:
 
 @operation
 def productOf(arrays: Sequence[GPUArray]) -> GPUArray:
-    """x₀·x₁·…, element by element, and rounded once at the end. A single array is returned as it is."""
+    """Returns the elementwise product of a list of arrays that broadcast, rounded once at the end.
+
+    One array is returned as it is.
+    """
     return _fold(MULTIPLY, _resultOf("productOf", arrays), arrays)
 
 
 @operation
 def productOfGrad(grad: GPUArray, arrays: Sequence[GPUArray]) -> list[GPUArray]:
-    """The gradient of each array, from `grad` times all the others. Dividing y by it would fail at zeros."""
+    """Returns the gradient of each array of `productOf`: `grad` times all the others, summed over broadcast axes."""
     call = "productOfGrad"
     _checkGrad(call, result := _resultOf(call, arrays), grad)
     grads = []

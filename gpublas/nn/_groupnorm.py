@@ -25,7 +25,11 @@ Maps = tuple[int, int, int]
 def groupNorm(
     x: GPUArray, groups: int, scale: GPUArray, bias: GPUArray, epsilon: float = 1e-5, *, save: bool = False
 ) -> Any:
-    """As `layerNorm` on (B, C, …), with the moments of each sample's `groups` runs of maps. The weights are (C)."""
+    """Normalises groups of channels of x (B, C, …): y = scale·(x − mean)/√(variance + epsilon) + bias.
+
+    Each sample's channels are cut into `groups` equal groups, each with its own mean and biased variance. `scale` and
+    `bias` are (C).
+    """
     result, ofMoments, maps, epsilon = _plan("groupNorm", x, groups, scale, bias, epsilon)
     y, moments = allocate(result), allocate(ofMoments)
     inputs = contiguous(x), contiguous(scale), contiguous(bias)
@@ -46,7 +50,7 @@ def groupNormGrad(
     alpha: float = 1,
     beta: float = 0,
 ) -> GPUArray | None:
-    """The gradients of `groupNorm`, in one launch each."""
+    """Returns the gradient of `groupNorm`'s x, and writes those of scale and bias to `gradScale` and `gradBias`."""
     call = "groupNormGrad"
     moments, maps = savedBy("groupNorm", saved, x)
     writes, result, ofScale, ofBias = _planGrad(call, grad, x, scale, gradScale, gradBias, *maps)

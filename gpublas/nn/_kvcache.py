@@ -22,11 +22,14 @@ _OVERFLOW = FaultSite("KVCache: the cache is full, as position")
 
 
 class KVCache:
-    """Room for the keys and values of `capacity` tokens of each of `batch` samples, in any number of layers.
+    """Keeps the keys and values of the tokens that a model has seen, so that text can be generated token by token.
 
-    In a step each layer calls `attend`, and then the caller calls `advance`. How much is filled is known only on the
-    device, so one recording serves every step. A sample that overflows writes nothing and gets zeros, and the next wait
-    raises IndexError. No gradient passes through a cache.
+    It has room for `capacity` tokens of each of `batch` samples, in any number of layers. In each pass through the
+    model every attention layer calls `attend`, and then the model calls `advance` once. The number of tokens held is
+    kept on the device, so one recording serves every step.
+
+    A sample that overflows the cache stores nothing and gets zeros, and the next wait for the device raises IndexError.
+    No gradient passes through a cache.
     """
 
     def __init__(self, batch: int, capacity: int, *, device: str | None = None) -> None:
@@ -49,12 +52,15 @@ class KVCache:
 
     @property
     def lengths(self) -> GPUArray:
-        """The number of tokens that each sample holds, as int32. Lower one in place to take tokens back."""
+        """The number of tokens held for each sample, as int32 (batch). Lower an element in place to drop tokens."""
         return self._lengths
 
     @operation
     def positions(self, count: int) -> GPUArray:
-        """The int32 positions (batch, count) of the next tokens. They stop at capacity − 1, which padding may pass."""
+        """Returns the int32 positions (batch, count) of each sample's next `count` tokens.
+
+        They are capped at capacity − 1, because the padding of a batch may reach beyond that.
+        """
         shape = self.batch, toCount("KVCache.positions", "count", count, 0)
         positions = allocate(self._lengths._layout.fresh(shape))
         _POSITIONS.plan(positions._layout.device, int64, *shape)(positions, self._lengths, self._capacity)
@@ -74,7 +80,7 @@ class KVCache:
         scale: float | None = None,
         dropout: float = 0,
     ) -> GPUArray:
-        """Adds new tokens' k and v to those kept for `owner`, such as a layer, and returns `attention` over them all.
+        """Stores the new tokens' k and v for `owner`, such as a layer, and returns `attention` over all its tokens.
 
         `lengths` counts the new tokens that are not padding. The last axis of `mask` runs over the capacity.
         """
@@ -101,7 +107,7 @@ class KVCache:
 
     @operation
     def advance(self, count: int | GPUArray = 1) -> None:
-        """Moves past the tokens that the layers have added: `count` of them, or for an array, each sample's own."""
+        """Adds the tokens that the layers have just stored to `lengths`. `count` is a number, or an array (batch)."""
         call, counts, tokens = "KVCache.advance", None, 0
         if isinstance(count, GPUArray):
             checkArrays(call, {"the cache": self._lengths, "count": count})

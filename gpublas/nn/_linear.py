@@ -15,7 +15,10 @@ from gpublas.nn._checks import Writes, checkFactors, checkFit, packed, wrongShap
 
 @operation
 def linear(x: GPUArray, W: GPUArray, b: GPUArray | None = None, *, transpose: bool = False) -> GPUArray:
-    """y = x·W + b, from (…, insize) to (…, outsize). W is (insize, outsize), or with `transpose` (outsize, insize)."""
+    """Returns x·W + b, from (…, insize) to (…, outsize).
+
+    W is (insize, outsize). With `transpose` it is (outsize, insize), and its transpose is used.
+    """
     product, fusesBias, packs = _plan("linear", x, W, b, transpose)
     if packs:
         x, b = _addressable(x), packed(b)
@@ -36,7 +39,7 @@ def linearGrad(
     alpha: float = 1,
     beta: float = 0,
 ) -> GPUArray | None:
-    """The gradients of `linear`: one product for x, one for W, and a sum for b."""
+    """Returns the gradient of `linear`'s x, and writes those of W and b to `gradW` and `gradB`."""
     call = "linearGrad"
     writes, ofData, ofW, ofB, packs = _planGrad(call, grad, x, W, gradW, gradB, transpose, withData)
     if ofW or ofB:

@@ -57,7 +57,10 @@ def localResponse(
     acrossMaps: bool = True,
     save: bool = False,
 ) -> Any:
-    """y = x / (K + α·Σx²/n)^β, over n = `size` neighbouring channels, or without `acrossMaps` n = size×size pixels."""
+    """Returns x / (K + alpha·S/n)^beta for x (B, C, H, W), where S is the sum of x² over a window of n elements.
+
+    The window is `size` neighbouring channels, or with `acrossMaps=False` size×size pixels. It is cut off at the edges.
+    """
     neighbours, _, response = _plan("localResponse", x, size, acrossMaps, alpha, beta, K)
     if _canWalk(neighbours):
         y, kept = _walk(_WALK, neighbours, [contiguous(x)], response), []
@@ -69,7 +72,7 @@ def localResponse(
 
 @operation
 def localResponseGrad(grad: GPUArray, x: GPUArray, saved: Saved) -> GPUArray:
-    """The gradient of x."""
+    """Returns the gradient of `localResponse`'s x."""
     kept, neighbours, response = savedBy("localResponse", saved, x)
     _checkGrad("localResponseGrad", grad, x)
     if not kept:
@@ -88,7 +91,11 @@ def localContrast(
     *,
     save: bool = False,
 ) -> Any:
-    """y = x / (K + α·Σ(x − m)²/size²)^β over size×size pixels, for an odd size, where m is as in `subtractMean`."""
+    """Returns x / (K + alpha·S/size²)^beta for x (B, C, H, W) and an odd `size`.
+
+    S is the sum of (x − m)² over the size×size window round each pixel, and m is that window's mean, as in
+    `subtractMean`.
+    """
     neighbours, area, response = _plan("localContrast", x, size, False, alpha, beta, K)
     if area % 2 == 0:
         raise ValueError(f"localContrast: got size={size}, needs an odd number")
@@ -99,7 +106,7 @@ def localContrast(
 
 @operation
 def localContrastGrad(grad: GPUArray, x: GPUArray, saved: Saved) -> GPUArray:
-    """The gradient of x."""
+    """Returns the gradient of `localContrast`'s x."""
     kept, neighbours, response = savedBy("localContrast", saved, x)
     _checkGrad("localContrastGrad", grad, x)
     return _run(_CONTRAST_GRAD, neighbours, x, [contiguous(grad), contiguous(x), *kept], *response)
@@ -107,9 +114,9 @@ def localContrastGrad(grad: GPUArray, x: GPUArray, saved: Saved) -> GPUArray:
 
 @operation
 def subtractMean(x: GPUArray, size: int = 5, includePad: bool = True, *, save: bool = False) -> Any:
-    """y = x − m, where m is the sum over size×size pixels, divided by size².
+    """Subtracts from each pixel of x (B, C, H, W) the mean of the size×size window round it.
 
-    Without `includePad`, it is divided by the number of pixels that the clipped window has.
+    Near the edges, the pixels outside the map count as zeros. With `includePad=False` they are left out of the mean.
     """
     neighbours, area, _ = _plan("subtractMean", x, size, False, 0, 0, 0)
     kept = _wideLike(x, x.shape[2:])
@@ -119,7 +126,7 @@ def subtractMean(x: GPUArray, size: int = 5, includePad: bool = True, *, save: b
 
 @operation
 def subtractMeanGrad(grad: GPUArray, x: GPUArray, saved: Saved) -> GPUArray:
-    """The gradient of x, whose values are not read."""
+    """Returns the gradient of `subtractMean`'s x, whose values are not read."""
     kept, neighbours = savedBy("subtractMean", saved, x)
     _checkGrad("subtractMeanGrad", grad, x)
     return _run(_SUBTRACT_MEAN_GRAD, neighbours, x, [contiguous(grad), kept])

@@ -22,7 +22,10 @@ _SHARE = Map("costs", "Share")
 
 @operation
 def totalWeight(sampleWeights: GPUArray, shape: Shape) -> GPUArray:
-    """The sum of the weights of all the terms of an array of this shape, as a 0-d float64."""
+    """Returns the sum of `sampleWeights` after they are broadcast to terms of this `shape`, as a 0-d float64.
+
+    The axes of the weights are the first axes of the terms.
+    """
     call = "totalWeight"
     shape = toShape(call, shape)
     return sumOfWeights(call, placed(call, sampleWeights, shape), shape, None)

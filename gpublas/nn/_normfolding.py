@@ -31,10 +31,10 @@ _SIGNATURES: dict[Any, inspect.Signature] = {each: inspect.signature(each) for e
 
 
 def foldingNorms(function: Callable[..., Result], /, *args: Any, **options: Any) -> Result:
-    """Calls `function`, with each `batchNorm` in eval mode folded into the `linear` or convolution that it follows.
+    """Calls `function`, and merges each `batchNorm` in eval mode into the `linear` or convolution before it.
 
-    That takes weights and statistics that are `constant`. The CPU may also convolve by Winograd's method. So the
-    results may round differently, and they have no gradients.
+    This applies only where the weights and statistics were made by `constant`. The CPU may also convolve by Winograd's
+    method during the call. So the results may be rounded differently, and they have no gradients.
     """
     before = winograd.isAllowed.set(True)
     try:

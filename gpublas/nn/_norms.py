@@ -25,7 +25,10 @@ _INSTANCE_NORM_GRAD = Rows("instancenorm", "InstanceNormGrad")
 
 @operation
 def layerNorm(x: GPUArray, scale: GPUArray, bias: GPUArray, epsilon: float = 1e-5, *, save: bool = False) -> Any:
-    """y = scale·(x − μ)/√(σ² + ε) + bias on (…, size), with the mean and the biased variance of the last axis."""
+    """Normalises the last axis of x (…, size): y = scale·(x − mean)/√(variance + epsilon) + bias.
+
+    The variance is the biased one. `scale` and `bias` are (size).
+    """
     result, ofMoments, epsilon = _planLayerNorm("layerNorm", x, scale, bias, epsilon)
     y, moments = allocate(result), allocate(ofMoments)
     inputs = contiguous(x), contiguous(scale), contiguous(bias)
@@ -46,7 +49,7 @@ def layerNormGrad(
     alpha: float = 1,
     beta: float = 0,
 ) -> GPUArray | None:
-    """The gradients of `layerNorm`, in one launch each."""
+    """Returns the gradient of `layerNorm`'s x, and writes those of scale and bias to `gradScale` and `gradBias`."""
     call = "layerNormGrad"
     (moments,) = savedBy("layerNorm", saved, x)
     writes, result, ofScale, ofBias = _planLayerNormGrad(call, grad, x, scale, gradScale, gradBias)
@@ -98,7 +101,10 @@ def instanceNorm(
     *,
     save: bool = False,
 ) -> Any:
-    """As `layerNorm` on (B, C, …), with the moments of each map of each sample. `scale` and `bias` are (C) or None."""
+    """Normalises each map of each sample of x (B, C, …): y = scale·(x − mean)/√(variance + epsilon) + bias.
+
+    The variance is the biased one. `scale` and `bias` are each (C) or None.
+    """
     result, ofMoments, size, epsilon = _planInstanceNorm("instanceNorm", x, scale, bias, epsilon)
     y, moments, (batch, maps, _) = allocate(result), allocate(ofMoments), ofMoments.shape
     _INSTANCE_NORM(batch * maps, size, y, moments, contiguous(x), packed(scale), packed(bias), maps, epsilon)
@@ -118,7 +124,7 @@ def instanceNormGrad(
     alpha: float = 1,
     beta: float = 0,
 ) -> GPUArray | None:
-    """The gradients of `instanceNorm`, which share their sums over each map."""
+    """Returns the gradient of `instanceNorm`'s x, and writes those of scale and bias to `gradScale` and `gradBias`."""
     call = "instanceNormGrad"
     moments, size, scaled = savedBy("instanceNorm", saved, x)
     planNormGrad(call, grad, x, scale, gradScale, gradBias, 1, scaled).checkApart(gradScale, gradBias, grad, x, scale)

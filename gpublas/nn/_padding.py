@@ -30,7 +30,7 @@ def pad(x: GPUArray, widths: Padding, mode: str = "constant", value: float = 0) 
 
 @operation
 def padGrad(grad: GPUArray, x: GPUArray, widths: Padding, mode: str = "constant") -> GPUArray:
-    """The gradient of x, whose values are not read."""
+    """Returns the gradient of `pad`'s x, whose values are not read."""
     _, fields = _plan("padGrad", x, grad, widths, mode)
     return _launch(_PAD_GRAD, x._layout.fresh(), grad, *fields)
 

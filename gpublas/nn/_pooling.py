@@ -67,10 +67,11 @@ def avgPool(
     *,
     ceilMode: bool = False,
 ) -> GPUArray:
-    """The mean of each window in the maps of x (B, C, …), which have one to three axes. `countWindows` counts them.
+    """Returns the mean of each window in the maps of x (B, C, …), which have one to three axes.
 
-    The padding is at most half of `size` at each end. It is zeros, which count in the mean only with `includePad`.
-    What a window reaches beyond the padding with `ceilMode` never counts.
+    `countWindows` gives the size of the result along each axis. The padding is at most half of `size` at each end. It
+    is zeros, which count in the mean only with `includePad`. With `ceilMode` the last window may reach beyond the
+    padding, and that part never counts.
     """
     plan = _plan("avgPool", x, None, size, stride, pad, ceilMode)
     return plan.forward(_AVERAGE, x, counted=plan.padded if includePad else plan.bare)
@@ -87,7 +88,7 @@ def avgPoolGrad(
     *,
     ceilMode: bool = False,
 ) -> GPUArray:
-    """The gradient of x, whose values are not read."""
+    """Returns the gradient of `avgPool`'s x, whose values are not read."""
     plan = _plan("avgPoolGrad", x, grad, size, stride, pad, ceilMode)
     return plan.backward(_AVERAGE_GRAD, grad, counted=plan.padded if includePad else plan.bare)
 
@@ -96,7 +97,10 @@ def avgPoolGrad(
 def maxPool(
     x: GPUArray, size: Sizes = 2, stride: Sizes = 2, pad: Padding = 0, *, ceilMode: bool = False, save: bool = False
 ) -> Any:
-    """The maximum of each of `avgPool`'s windows. The padding never wins, and NaN does."""
+    """Returns the maximum of each window in the maps of x (B, C, …), with the windows of `avgPool`.
+
+    The padding is never chosen, and a window that holds NaN gives NaN.
+    """
     plan = _plan("maxPool", x, None, size, stride, pad, ceilMode)
     winners = allocate(plan.y.fresh(dtype=int32))  # places in their maps
     if plan.alongRows and _MAX_ALONG_ROWS.servesFor(x):
@@ -109,7 +113,10 @@ def maxPool(
 
 @operation
 def maxPoolGrad(grad: GPUArray, x: GPUArray, saved: Saved) -> GPUArray:
-    """The gradient of x, whose values are not read. A window's goes to its first maximum, or to its last NaN."""
+    """Returns the gradient of `maxPool`'s x, whose values are not read.
+
+    The gradient of a window goes to its first maximum, or to its last NaN.
+    """
     winners, plan = savedBy("maxPool", saved, x)
     _checkGrad("maxPoolGrad", grad, x, plan.y.shape)
     if not _SCATTER.servesFor(grad):

@@ -15,7 +15,7 @@ _SLOPE_GRAD = Reduce("activations", "LeakSlopeGrad")
 
 @operation
 def prelu(x: GPUArray, slope: GPUArray) -> GPUArray:
-    """y = x if x > 0, else slope·x. `slope` is (C) for x of shape (B, C, …), or (1) for any x."""
+    """Returns x where x > 0, and slope·x elsewhere. `slope` is (C) for x of shape (B, C, …), or (1) for any x."""
     return _plan("prelu", x, x, slope)(None, x, x, slope)
 
 
@@ -30,7 +30,7 @@ def preluGrad(
     alpha: float = 1,
     beta: float = 0,
 ) -> GPUArray | None:
-    """The gradients of `prelu`, in one launch each."""
+    """Returns the gradient of `prelu`'s x, and writes that of the slope to `gradSlope`."""
     call = "preluGrad"
     writes, ofData, ofSlope = _planGrad(call, grad, x, slope, gradSlope)
     writes.checkApart(gradSlope, grad, x, slope)

@@ -20,8 +20,9 @@ _EXACT_AT_MOST = 40
 
 @operation
 def rbmProbs(x: GPUArray, W: GPUArray, bias: GPUArray | None = None) -> GPUArray:
-    """σ(x·W + bias) for a batch of rows: p(h = 1 | v), or with `W.T` and the other bias p(v = 1 | h).
+    """Returns sigmoid(x·W + bias) for a batch of rows x: the probability that each unit of an RBM's other side is 1.
 
+    Pass W (vsize, hsize) and the hidden bias for the hidden units, or `W.T` and the visible bias for the visible ones.
     Its gradient is `linearGrad` of the sigmoid's `activationGrad`.
     """
     _checkSide("rbmProbs", x, W, bias)
@@ -31,7 +32,7 @@ def rbmProbs(x: GPUArray, W: GPUArray, bias: GPUArray | None = None) -> GPUArray
 
 @operation
 def rbmSample(x: GPUArray, W: GPUArray, bias: GPUArray | None = None) -> GPUArray:
-    """Zeros and ones, drawn with the probabilities of `rbmProbs` from the stream that `random.seed` governs."""
+    """Returns zeros and ones, drawn with the probabilities of `rbmProbs` from the default random stream."""
     _checkSide("rbmSample", x, W, bias)
     side = Side(W, bias)
     return side.sample(side.drive(x))
@@ -52,9 +53,11 @@ def rbmContrast(
     alpha: float = 1,
     beta: float = 0,
 ) -> None:
-    """Contrastive divergence: estimates the gradients of Σ log p(v) over a batch of rows, with k Gibbs steps.
+    """Estimates an RBM's gradients of Σ log p(v) for a batch v, by contrastive divergence with k Gibbs steps.
 
-    The chains start from v, or else from `particles` (batch, hsize), which are hidden states that it advances in place.
+    W is (vsize, hsize), b is the visible bias and c the hidden bias. Their gradients go to `gradW`, `gradB` and
+    `gradC`. The chains start from v, or else from `particles` (batch, hsize), which are hidden states that it advances
+    in place.
     """
     call = "rbmContrast"
     writes = _planContrast(call, v, W, b, c, particles, gradW, gradB, gradC)
@@ -83,7 +86,7 @@ def rbmContrast(
 
 @operation
 def rbmFreeEnergy(v: GPUArray, W: GPUArray, b: GPUArray | None = None, c: GPUArray | None = None) -> GPUArray:
-    """F(v) = −b·v − Σ softPlus(v·W + c) for each row, so that log p(v) = −F(v) − log Z. Half types give float32."""
+    """Returns an RBM's free energy for each row of v: F(v) = −b·v − Σ softPlus(v·W + c). Half types give float32."""
     _planContrast("rbmFreeEnergy", v, W, b, c, None, None, None, None)
     return Marginal(W, b, c).freeEnergy(v)
 
@@ -98,9 +101,10 @@ def rbmLogPartition(
     chains: int = 100,
     steps: int = 10_000,
 ) -> float:
-    """log Z: exact where a side has at most 20 units, and otherwise by annealed importance sampling. It waits.
+    """Returns log Z, the logarithm of an RBM's partition function, as a float. It waits for the device.
 
-    `exact` forces either way. Annealing takes `chains` chains through `steps` temperatures.
+    It is exact if there are at most 20 visible or 20 hidden units. Otherwise it is estimated by annealed importance
+    sampling, which takes `chains` chains through `steps` temperatures. `exact=True` or `False` chooses the method.
     """
     call = "rbmLogPartition"
     vsize, hsize = _checkMachine(call, W, b, c)

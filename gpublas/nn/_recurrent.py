@@ -47,7 +47,7 @@ class RecurrentStack:
         return self._sizes.countBefore(self._sizes.layers)
 
     def partsOf(self, W: GPUArray) -> list[dict[str, GPUArray]]:
-        """Views into the contiguous parameters, or into their gradient, at index layer·directions + direction.
+        """Returns views into the flat parameters or their gradient, in a dict at each layer·directions + direction.
 
         For each gate g there are "w" + g (hsize, inputs), "r" + g (hsize, hsize), and the biases "bw" + g and "br" + g.
         The gates are i for relu and tanh; i, f, c and o for an LSTM; r, i and h for a GRU.
@@ -82,11 +82,14 @@ def recurrent(
     name: str = "recurrent",
     save: bool = False,
 ) -> Any:
-    """The pair (y, the final state), for x (T, B, insize), or (B, T, insize) with `layout="NTC"`, and W (stack.size).
+    """Runs the recurrent layers that `stack` describes over x, and returns (y, the final state).
 
-    y has hsize·directions features at each step. Without `getSequences` it is the last layer's final h, (B, hsize), or
-    the list [forward, reverse]. A state is (layers·directions, B, hsize), or for an LSTM a pair (h, c), and None stands
-    for zeros. `lengths` are as in `checkLengths`, `dropout` acts between the layers, and errors begin with `name`.
+    x is (T, B, insize), or (B, T, insize) with `layout="NTC"`, and W (stack.size) holds all the parameters. y has
+    hsize·directions features at each step. With `getSequences=False` it is the last layer's final h, (B, hsize), or for
+    two directions the list [forward, reverse].
+
+    A state is (layers·directions, B, hsize), or for an LSTM a pair (h, c), and None stands for zeros. `lengths` (B)
+    counts each sample's steps, `dropout` acts between the layers, and error messages begin with `name`.
     """
     if not isinstance(stack, RecurrentStack):
         raise TypeError(f"{name}: got {type(stack).__name__} for stack, needs a RecurrentStack")
@@ -126,7 +129,10 @@ def recurrentGrad(
     beta: float = 0,
     name: str = "recurrentGrad",
 ) -> tuple[GPUArray | None, Any]:
-    """The gradients of x and of the initial state, from those of y and of the final state. None stands for zeros."""
+    """Returns the gradients of `recurrent`'s x and initial state, and writes that of W to `gradW`.
+
+    `grad` is the gradient of y, and `stateGrad` that of the final state. None stands for zeros in either.
+    """
     sizes, passes, getSequences, ofOutput, ofState = savedBy("recurrent", saved, x)
     grads = _arraysIn(name, "grad", grad, 1 if getSequences else sizes.directions, ofOutput)
     given = _arraysIn(name, "stateGrad", stateGrad, sizes.cell.states, ofState)
@@ -152,7 +158,7 @@ def recurrentGrad(
 
 @operation
 def checkLengths(lengths: GPUArray, steps: int, name: str = "checkLengths") -> GPUArray:
-    """The int32 or int64 lengths (B) of a batch of sequences, as new int64 ones that are all from 0 to `steps`.
+    """Checks that the int32 or int64 `lengths` (B) are from 0 to `steps`, and returns them as a new int64 array.
 
     One outside that range becomes 0, and raises an IndexError that begins with `name` at the next wait for the device.
     """

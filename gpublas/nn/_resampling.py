@@ -21,9 +21,10 @@ _GLOBAL_GRAD = Rows("resampling", "GlobalPoolGrad")
 
 @operation
 def upsample(x: GPUArray, scale: Sizes = 2, mode: str = "nearest") -> GPUArray:
-    """From (B, C, H, W) to (B, C, scale·H, scale·W), for a whole `scale` or a pair of them.
+    """Enlarges x from (B, C, H, W) to (B, C, scale·H, scale·W). `scale` is an integer or (height, width).
 
-    "nearest" repeats each input. "linear" interpolates between the inputs' centres, and is constant beyond the last.
+    The mode "nearest" repeats each pixel. "linear" interpolates between the pixels' centres, and is constant outside
+    the outermost ones.
     """
     result, fields = _planUpsample("upsample", x, None, scale, mode)
     return _stretch(_UPSAMPLE, allocate(result), x, fields)
@@ -31,7 +32,7 @@ def upsample(x: GPUArray, scale: Sizes = 2, mode: str = "nearest") -> GPUArray:
 
 @operation
 def upsampleGrad(grad: GPUArray, x: GPUArray, scale: Sizes = 2, mode: str = "nearest") -> GPUArray:
-    """The gradient of x, whose values are not read."""
+    """Returns the gradient of `upsample`'s x, whose values are not read."""
     _, fields = _planUpsample("upsampleGrad", x, grad, scale, mode)
     return _stretch(_UPSAMPLE_GRAD, allocate(x._layout.fresh()), grad, fields)
 
@@ -57,26 +58,26 @@ def _planUpsample(call: str, x: Layout, grad: Layout | None, scale: Any, mode: A
 
 @operation
 def globalAvgPool(x: GPUArray) -> GPUArray:
-    """The mean of each map, from (B, C, …) to (B, C)."""
+    """Returns the mean of each whole map, from (B, C, …) to (B, C)."""
     return statistics.mean(x, _planGlobal("globalAvgPool", x, None))
 
 
 @operation
 def globalAvgPoolGrad(grad: GPUArray, x: GPUArray) -> GPUArray:
-    """The gradient of x, whose values are not read."""
+    """Returns the gradient of `globalAvgPool`'s x, whose values are not read."""
     _planGlobal("globalAvgPoolGrad", x, grad)
     return _spread(grad, x, None)
 
 
 @operation
 def globalMaxPool(x: GPUArray) -> GPUArray:
-    """The maximum of each map, from (B, C, …) to (B, C). NaN wins."""
+    """Returns the maximum of each whole map, from (B, C, …) to (B, C). A map that holds NaN gives NaN."""
     return statistics.max(x, _planGlobal("globalMaxPool", x, None))
 
 
 @operation
 def globalMaxPoolGrad(grad: GPUArray, x: GPUArray) -> GPUArray:
-    """The gradient of x. A map's goes to its first maximum, or to its first NaN."""
+    """Returns the gradient of `globalMaxPool`'s x. It goes to each map's first maximum, or to its first NaN."""
     _planGlobal("globalMaxPoolGrad", x, grad)
     return _spread(grad, x, statistics.argmax(contiguous(x).reshape(grad.size, math.prod(x.shape[2:])), 1))
 

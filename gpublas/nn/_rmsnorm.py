@@ -19,7 +19,7 @@ _RMS_NORM_SCALE_GRAD = Reduce("rmsnorm", "RMSNormScaleGrad")
 
 @operation
 def rmsNorm(x: GPUArray, scale: GPUArray, epsilon: float = 1e-6, *, save: bool = False) -> Any:
-    """y = scale·x/√(mean(x²) + ε) on (…, size), with the mean of the last axis."""
+    """Normalises the last axis of x (…, size) by its root mean square: y = scale·x/√(mean(x²) + epsilon)."""
     result, ofRoots, epsilon = _plan("rmsNorm", x, scale, epsilon)
     y, inverseRoots = allocate(result), allocate(ofRoots)
     _RMS_NORM(ofRoots.shape[0], result.shape[-1], y, inverseRoots, contiguous(x), contiguous(scale), epsilon)
@@ -38,7 +38,7 @@ def rmsNormGrad(
     alpha: float = 1,
     beta: float = 0,
 ) -> GPUArray | None:
-    """The gradients of `rmsNorm`, in one launch each."""
+    """Returns the gradient of `rmsNorm`'s x, and writes that of the scale to `gradScale`."""
     call = "rmsNormGrad"
     (inverseRoots,) = savedBy("rmsNorm", saved, x)
     writes, result, ofScale = _planGrad(call, grad, x, scale, gradScale)

@@ -26,17 +26,18 @@ Frequencies = float | Sequence[float]
 
 @operation
 def rotary(x: GPUArray, frequencies: Frequencies = 10000, positions: GPUArray | None = None) -> GPUArray:
-    """Turns each pair (x[i], x[i + size/2]) of x (B, heads, T, size) by the angle position·frequency[i].
+    """Applies rotary position embedding to x (B, heads, T, size).
 
-    `frequencies` is size/2 numbers, or one, the base, which stands for base^(−2i/size). `positions` is (T), (1, T) or
-    (B, T) integers, by default 0 to T − 1. The result lies as (B, T, heads, size).
+    Along the last axis, each pair (x[i], x[i + size/2]) is rotated by the angle position·frequencies[i]. `frequencies`
+    is size/2 numbers, or one number, the base, which stands for base^(−2i/size). `positions` is (T), (1, T) or (B, T)
+    integers, by default 0 … T − 1. The result has the shape of x, but in memory T comes before the heads.
     """
     return _rotate("rotary", x, frequencies, positions, 1)
 
 
 @operation
 def rotaryGrad(grad: GPUArray, frequencies: Frequencies = 10000, positions: GPUArray | None = None) -> GPUArray:
-    """The gradient of x, which is `grad` turned back."""
+    """Returns the gradient of `rotary`'s x, which is `grad` rotated back by the same angles."""
     return _rotate("rotaryGrad", grad, frequencies, positions, -1)
 
 

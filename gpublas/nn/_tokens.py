@@ -19,11 +19,11 @@ _NO_TOKEN = FaultSite("sampleTokens: a row of logits has NaN, +inf or only -inf,
 def sampleTokens(
     logits: GPUArray, *, temperature: float = 0, topK: int | None = None, topP: float | None = None
 ) -> GPUArray:
-    """An int32 id for each row of logits (…, vocabulary), drawn with the probabilities softmax(logits/temperature).
+    """Chooses a token for each row of logits (…, vocabulary), and returns their int32 ids (…).
 
-    A temperature of 0 takes the first of the largest. Otherwise `topK` keeps only that many of the likeliest tokens,
-    and `topP` then only the fewest whose probabilities reach that sum. Draws come from the stream that `random.seed`
-    governs. A row with NaN, +∞ or only −∞ gives 0, and an IndexError at the next wait.
+    At `temperature` 0 it takes the first of the largest logits. Otherwise it draws from softmax(logits/temperature),
+    restricted to the `topK` likeliest tokens, and then to the fewest whose probabilities add up to `topP`. It uses the
+    default random stream. A row with NaN, +∞ or only −∞ gives 0, and raises IndexError at the next wait for the device.
     """
     call = "sampleTokens"
     result, vocabulary = _plan(call, logits), logits.shape[-1]

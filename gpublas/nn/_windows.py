@@ -45,7 +45,7 @@ def spanOf(size: int, dilation: int) -> int:
 def countWindows(
     inputs: int, size: int, stride: int = 1, pad: Padding = 0, dilation: int = 1, *, ceilMode: bool = False
 ) -> int:
-    """The outputs of a convolution or a pooling along an axis, or 0 if no window fits into the padded inputs.
+    """Returns the number of outputs of a convolution or a pooling along one axis, or 0 if no window fits.
 
     `pad` is an integer, (before, after) or "same". With `ceilMode` the last window may reach beyond the padding.
     """
@@ -59,9 +59,10 @@ def countWindows(
 
 
 def checkPad(call: str, name: str, pad: Any, axes: int) -> tuple[Any, ...]:
-    """`pad` as a tuple with an entry for each of `axes`: an integer, a pair (before, after), or "same".
+    """Checks a padding for maps of `axes` axes, and returns it as a tuple with an entry for each axis.
 
-    One integer, or "same", stands for all axes. For a single axis, a pair may be given as it is.
+    An entry is an integer, a pair (before, after), or "same". `pad` is a sequence of entries, or one integer or "same"
+    for all axes. For a single axis, it may be the pair itself. `call` and `name` are for error messages.
     """
     entries = list(pad) if _isSequence(pad) else [pad]
     if axes == 1 and len(entries) == 2 and not any(map(_isSequence, entries)):

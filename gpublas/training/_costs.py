@@ -21,10 +21,11 @@ def tally(
     counted: GPUArray | None = None,
     total: GPUArray | None = None,
 ) -> None:
-    """Adds a batch's `error`, which is its mean times `batchsize`, to four float64 `sums`, in one launch.
+    """Adds one batch's error to the running sums from which a cost's mean error is found, in one launch.
 
-    With n for the one float64 in `counted`, or else for `terms`, the first gains n·mean and the second n. The third
-    gains `error` and is rounded to its dtype, as `total` is if it is given. The fourth is left alone.
+    `error` is the batch's mean times `batchsize`, and `sums` is four float64s. Let n be the one float64 in `counted`,
+    or without that, `terms`. Then sums[0] gains n·mean, and sums[1] gains n. `total`, if it is given, gains `error`. So
+    does sums[2], which is then rounded to the dtype of `error`. sums[3] is not touched.
     """
     launch = _planTally("tally", sums, error, counted, total)
     launch(error if total is None else total, error, sums, counted, terms, batchsize, total is not None)
@@ -48,7 +49,7 @@ def _planTally(call: str, sums: Layout, error: Layout, counted: Layout | None, t
 
 @operation
 def scaled(x: GPUArray, factor: GPUArray) -> GPUArray:
-    """x·factor in x's dtype, rounded once. `factor` is a 0-d array of any float dtype, such as a loss scale."""
+    """Returns x·factor in x's dtype, rounded once. `factor` is a 0-d array of any float dtype, such as a loss scale."""
     return MULTIPLY(allocate(_planScaled("scaled", x, factor)), x, factor)
 
 

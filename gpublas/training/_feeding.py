@@ -17,11 +17,14 @@ _ALIGNMENT = 256
 
 
 class Tray:
-    """Arrays on the host, and their twins on a device in `arrays`, which one copy fills. `parts` are (shape, dtype).
+    """A set of host arrays with matching device arrays, `arrays`, which are all filled by a single copy.
 
-    A round is `reclaim`, writing to the host's arrays, `send`, queueing other work, and `join`. With `overlapped` the
-    copy may run beside that work, from pinned memory, which pays only for a tray that is sent several times.
-    With `aliased`, on the CPU the twins are the host's arrays themselves, so a write shows before it is sent.
+    `parts` gives each array's (shape, dtype). For each batch, call `reclaim`, write to the host arrays that it returns,
+    call `send`, queue any other work, and call `join` before `arrays` are used.
+
+    With `overlapped`, the copy may run at the same time as that other work. It then needs pinned memory, which is worth
+    its cost only for a tray that is sent several times. With `aliased`, the device arrays on the CPU are the host
+    arrays themselves, so a write shows before it is sent.
     """
 
     def __init__(
@@ -56,12 +59,12 @@ class Tray:
             array.set(deviceValues)
 
     def reclaim(self) -> list[HostArray]:
-        """The host's arrays, once they may be written."""
+        """Waits until the host arrays may be written to, and returns them."""
         self._staging.reclaim()
         return self._hosts
 
     def send(self) -> None:
-        """Starts the copy, after the work queued so far."""
+        """Starts the copy to the device, which follows the work that has been queued so far."""
         tape.hostAccess("an upload")
         self._staging.send(self._whole._ptr, self._whole.nbytes)
 

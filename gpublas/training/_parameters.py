@@ -14,13 +14,16 @@ Rule = Callable[[GPUArray, GPUArray, tuple[GPUArray, ...], GPUArray, GPUArray], 
 
 
 class Parameter(NamedTuple):
-    """Contiguous arrays of one shape. One of a half type has a float32 `master` copy, which the rule works on.
+    """One parameter for an `Updater`: its `data` and `grad`, which are contiguous and of one shape, and its rule.
 
-    `rule` is "sgd", "momentum", "nesterov", "adaGrad", "rmsProp", "adam" or "adamW", with `stateCount(rule)` states of
-    the dtype that it works in. With `usedRows`, these leave other rows alone. With None, only the gradient is used.
+    `rule` is "sgd", "momentum", "nesterov", "adaGrad", "rmsProp", "adam" or "adamW". It needs `stateCount(rule)` arrays
+    in `states`, of the data's shape. Data of a half type also needs a float32 `master` copy, which the rule works on,
+    and its states are float32. With `usedRows`, these rules leave all other rows alone. With a rule of None, the data
+    is not updated, but the gradient still counts for clipping and is cleared.
 
-    It may also be a function of (data, grad, states, learnRate, step), as `layers.Optimizer.updateVar` describes, whose
-    states are of any shape and dtype. With `decouplesDecay`, its decay is applied to the data and not to the gradient.
+    `rule` may also be a function of (data, grad, states, learnRate, step), as `layers.Optimizer.updateVar` describes,
+    whose states may have any shape and dtype. With `decouplesDecay`, its weight decay is applied to the data and not to
+    the gradient.
     """
 
     data: GPUArray
@@ -35,10 +38,10 @@ class Parameter(NamedTuple):
 
 
 class Progress:
-    """What changes from step to step, in 0-d float64 arrays on a device, so that a replay follows it.
+    """The numbers of an `Updater` that change between steps. Each is a 0-d float64 array, so replays see its changes.
 
-    The caller sets `learnRate`, and for loss scaling `lossScale`. A step moves `step`, `lossScale` and `goodSteps`. It
-    sets `skips` to 1 if it is to change nothing, and `gradScale` to what the gradients are to be multiplied by.
+    The caller fills `learnRate`, and for loss scaling `lossScale`. Each step updates `step`, `lossScale` and
+    `goodSteps`. It sets `skips` to 1 if the step is to be skipped, and `gradScale` to the factor for the gradients.
     """
 
     LOSS_SCALE_BOUNDS = 2.0**-24, 2.0**64  # as in cu/optimizers.cu

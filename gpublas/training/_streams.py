@@ -10,9 +10,10 @@ from gpublas.random import Generator
 
 
 class Bookmark:
-    """The present position, on the devices named, of the default stream and of any Generators among `objects`.
+    """Remembers the present position of random streams, so that `rewind` can make them repeat their numbers.
 
-    It is kept on the devices, so making one and rewinding to it can both be recorded.
+    It covers the default stream and any Generators among `objects`, on the named `devices`. The positions stay on the
+    devices, so both making a Bookmark and rewinding can be recorded.
     """
 
     def __init__(self, devices: Iterable[str], objects: Iterable[object] = ()) -> None:
@@ -22,18 +23,21 @@ class Bookmark:
         self._saved = [(stream, stream.state(device).copy()) for device in opened for stream in streams]
 
     def rewind(self) -> None:
-        """Makes the streams repeat the numbers that they have given since."""
+        """Takes the streams back to where they were when the Bookmark was made."""
         for stream, saved in self._saved:
             copyInto("rewind", stream.state(saved._layout.device), saved)
 
 
 def positionOf(generator: Generator | None = None) -> tuple[int, dict[str, int]]:
-    """The key of a Generator or of the default stream, and its number of draws on each device. It waits for them."""
+    """Returns the position of a Generator or the default stream: its key, and its number of draws on each device.
+
+    It waits for those devices.
+    """
     return _streamOf("positionOf", generator).position()
 
 
 def seek(key: int, draws: Mapping[str, int], generator: Generator | None = None) -> None:
-    """Takes a Generator, or the default stream, to what `positionOf` gave. It opens no device."""
+    """Moves a Generator, or the default stream, to a position that `positionOf` returned. It opens no device."""
     stream, key = _streamOf("seek", generator), toInteger("seek", "key", key)
     counts = {name: toInteger("seek", "a number of draws", count) for name, count in dict(draws).items()}
     if not all(0 <= number < 1 << 64 for number in (key, *counts.values())):

@@ -59,14 +59,18 @@ _RULES = {
 
 
 def stateCount(rule: str) -> int:
-    """How many states a Parameter with this rule has."""
+    """Returns the number of state arrays that a Parameter with this rule needs."""
     if rule not in _RULES:
         raise ValueError(f"got rule={rule!r}, needs one of {list(_RULES)}")
     return _RULES[rule].states
 
 
 class Updater:
-    """Updates parameters on the device of `progress`, in one launch for each dtype and named rule, and one more."""
+    """Applies the update rules of a list of Parameters, which are on the device of `progress`.
+
+    The number of launches for the named rules depends on how many dtypes and rules there are, and not on the number of
+    Parameters.
+    """
 
     def __init__(self, progress: Progress, parameters: Sequence[Parameter]) -> None:
         if not isinstance(progress, Progress):
@@ -107,8 +111,10 @@ class Updater:
         clipNorm: float = 0,
         growAfter: int = 0,
     ) -> None:
-        """One step, with the meanings that `layers.Optimizer` gives. `beta1` is also a momentum, and `beta2` RMSProp's
-        alpha. A `clipNorm` of 0 means no clipping, and a `growAfter` of 0 no loss scaling.
+        """Updates all the parameters by one step. The settings mean what they do in the optimizers of `layers`.
+
+        `beta1` is also the momentum of "momentum" and "nesterov", and `beta2` the alpha of "rmsProp". A `clipNorm` of 0
+        means no clipping, and a `growAfter` of 0 means no loss scaling.
         """
         settings = beta1, beta2, epsilon, weightDecay, rescaleGrad, clipNorm, growAfter
         if not all(map(is_, settings, self._checked)):

@@ -45,11 +45,17 @@ class Composite(TapedModule):
         cls._optionNames = optionsOf(cls, "forward", Composite)
 
     def forward(self, data: Data, **options: Any) -> Data:
-        """Returns the output, an array or a list, for `data`, an array or a list. Call the layer, not this method."""
+        """Computes and returns the output. `data` and the output are each an array or a list of arrays.
+
+        Define it in a subclass, and call the layer to run it: calling `forward` directly prepares no backward pass.
+        """
         raise NotImplementedError(f"{self._label} does not define forward")
 
     def addLoss(self, term: GPUArray) -> None:
-        """In `forward`: adds a 0-d array to what training minimises. Trainer reports it with the cost's error."""
+        """Adds `term`, a 0-d array of floats, to the loss that training minimises. Call it inside `forward`.
+
+        Trainer includes the term in the error that it reports.
+        """
         term = arraysOf(f"{self._label}.addLoss", term)
         if not isinstance(term, GPUArray) or term.ndim or term.dtype not in hooks.FLOATS:
             raise ModuleTypeError(
@@ -125,5 +131,5 @@ class Composite(TapedModule):
 
 
 def stopGradient(x: Data) -> Data:
-    """x as a constant: inside a Composite or a Loss, no gradient passes through it. x is an array or a list."""
+    """Returns x, an array or a list, as a constant: in a Composite or a Loss, no gradient passes through it."""
     return mapArrays("stopGradient", arraysOf("stopGradient", x), autodiff.stopGradient)

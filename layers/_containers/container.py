@@ -202,6 +202,6 @@ class ModuleList(Container):
         self._add(modules)
 
     def append(self, module: Module) -> Self:
-        """Adds a layer at the end."""
+        """Adds a layer at the end, and returns the container."""
         self._add([module])
         return self

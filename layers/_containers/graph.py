@@ -13,10 +13,13 @@ Wire = tuple[str, int | None]
 
 
 class Graph(Container):
-    """Runs each node after its parents. `inputs` and `outputs` are each a node, or a list for a list of data.
+    """Runs layers that are wired together as a directed acyclic graph. `layer.node(*parents)` makes the nodes.
 
-    `inputs` are the nodes without parents; an output may also be `(node, slots)`. An output that is used several times
-    gets the sum of the gradients, and one that is not used gets zeros. Children are in the order in which they run.
+    `inputs` are the nodes without parents, and `outputs` the nodes whose results are returned. Each is one node, or a
+    list of nodes if the Graph takes or returns a list. An output may also be `(node, slots)`, as a parent may.
+
+    A result that is used several times gets the sum of the gradients, and one that is not used gets zeros. The children
+    are listed in the order in which they run.
     """
 
     def __init__(self, inputs: Any, outputs: Any, *, name: str | None = None) -> None:

@@ -166,10 +166,14 @@ class _Loop(Container):
 
 
 class Scan(_Loop):
-    """From [x (T, …), *states] to [y (T, …), *final states], by a cell that maps [x[t], *states] to [y[t], *states].
+    """Runs the layer `cell` on each time step of a sequence, and carries states from one step to the next.
 
-    With `lengths` (B), x and y are (T, B, …) and the states (B, …). Past a sample's length its y is zero, its states
-    stay as they are, and its x, even NaN, affects nothing.
+    The cell maps the list `[x[t], *states]` to `[y[t], *newStates]`. Scan takes `[x, *initialStates]` and returns
+    `[y, *finalStates]`, where x and y are (T, …). Only each step's inputs are kept, and the backward pass runs the cell
+    again.
+
+    A call may give `lengths` (B). Then x and y are (T, B, …), and the states (B, …). Past a sample's length its y is
+    zero, its states stay as they are, and its x has no effect, even if it is NaN.
     """
 
     _key, _lead = "cell", 1
@@ -208,10 +212,13 @@ class Scan(_Loop):
 
 
 class WhileLoop(_Loop):
-    """From a list of states to [y (iterations, …), *final states], by a body that maps the states to [y, *states].
+    """Runs the layer `body` again and again while `cond(states)` is true, at most `maxIterations` times.
 
-    It runs while `cond(states)`, a bool or an array of one element, is true, and at most `maxIterations` times, which
-    is the count that `dataShapeFrom` gives. The condition is read on the host, so the loop cannot be recorded.
+    The body maps the list of states to `[y, *newStates]`. The loop takes the list of initial states, and returns
+    `[y, *finalStates]`, with every iteration's y stacked along a new first axis. `dataShapeFrom` assumes
+    `maxIterations` of them.
+
+    `cond` returns a bool or an array of one element. It is read on the host, so the loop cannot be recorded.
     """
 
     _key, _lead = "body", 0

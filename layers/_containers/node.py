@@ -15,10 +15,11 @@ Source = tuple["Node", int | None]
 
 
 class Node:
-    """A `module` and its `parents`, which may be changed until a Graph is made of them. `module.node()` makes one.
+    """A layer's place in a Graph: the layer `module`, and the `parents` whose outputs it takes.
 
-    A parent is a Node, or `(node, slots)` with one index or several into the list that the node gives. The module gets
-    the one thing that this selects, or a list where it selects several.
+    `module.node(*parents)` makes one. A parent is a Node, or `(node, slots)`, where `slots` is one index or several
+    into the list that the node gives. If the parents select one output, the layer gets that output, and if they select
+    several, it gets a list of them. Both attributes may be changed until a Graph is made of the node.
     """
 
     def __init__(self, module: "Module", *parents: Any) -> None:

@@ -7,7 +7,10 @@ from layers._lists import checkList
 
 
 class Parallel(ModuleList):
-    """A list in, a list out: each layer takes the entry at its position. A slice is a Parallel of the same layers."""
+    """Runs layers side by side: it takes a list with an input for each layer, and returns a list of their outputs.
+
+    `net[key]` is a child, by position or by name, and a slice is a Parallel of the same layers.
+    """
 
     def __getitem__(self, key: int | str | slice) -> Any:
         return Parallel(list(self)[key]) if isinstance(key, slice) else super().__getitem__(key)

@@ -37,10 +37,10 @@ def assumeMode() -> None:
 
 
 def inference() -> AbstractContextManager[None]:
-    """Inside this block, the thread's calls of layers save nothing, so that memory is a few activations.
+    """Returns a context manager, inside which layers keep nothing for a backward pass. This saves memory.
 
-    Afterwards `backward`, and reading an inner layer's `inData`, `data` or `grad`, raise ModuleError. The block does
-    not change the train or eval mode.
+    After such a call, `backward` raises ModuleError, and so does reading an inner layer's `inData`, `data` or `grad`.
+    It applies only to the present thread. It does not change the train or eval mode, which `evalMode` does.
     """
     return _Inference(True)
 

@@ -53,11 +53,20 @@ def _result(name: str) -> Any:
 
 
 class Module(Tree):
-    """A layer. A subclass writes `updateData`, `updateGrad` and, if it has Variables, `accGradParams`.
+    """The base class of all layers. `layer(x)` runs the forward pass, and `layer.backward(grad)` the backward pass.
 
-    Where the two gradients share work, it writes `updateAllGrads` in place of both. These methods get C-contiguous
-    arrays, and need not know of shared or frozen Variables. Inside them, the default device is the module's.
-    `forBackward` is the place for what a forward pass saves. Every gradient is a descent direction, −∂loss/∂x.
+    To write a layer, define `updateData`, `updateGrad` and, if it has Variables, `accGradParams`. Where the two
+    gradients share work, define `updateAllGrads` in place of the last two. These methods get C-contiguous arrays, and
+    need not allow for shared or frozen Variables. Inside them, the default device is the layer's. To write only a
+    forward pass, subclass `Composite` instead.
+
+    A call leaves its input in `inData` and its output in `data`, and may save anything else that the backward pass
+    needs in `forBackward`. The backward pass leaves the input's gradient in `grad`. Every gradient is a descent
+    direction, −∂loss/∂x.
+
+    Assign a Variable to an attribute to add it to the layer. `layer.W` then gives its data, and assigning an array to
+    `layer.W` copies the values in. A layer that is held in a public attribute, or in a list, tuple or dict there, is a
+    child: it is trained, saved and moved with its parent.
     """
 
     inData: Data = _result("inData")
@@ -92,17 +101,20 @@ class Module(Tree):
             object.__setattr__(self, name, value)
 
     def updateData(self, data: Data) -> None:
-        """Sets `self.data`, the output."""
+        """Computes the output and stores it in `self.data`. Define it in a subclass, and call the layer to run it."""
         raise NotImplementedError(f"{self._label} does not define updateData")
 
     def updateGrad(self, grad: Data) -> None:
-        """Sets `self.grad`, the gradient of the input, from that of the output."""
+        """Computes the input's gradient from `grad`, the output's gradient, and stores it in `self.grad`."""
         if type(self).updateAllGrads is Module.updateAllGrads:
             raise NotImplementedError(f"{self._label} does not define updateGrad")
         self.updateAllGrads(grad, False, True, 1, 0)
 
     def accGradParams(self, grad: Data, scale: float = 1, momentum: float = 0) -> None:
-        """Sets each Variable's `grad` to scale·new + momentum·grad."""
+        """Computes the Variables' gradients from `grad`, the output's gradient.
+
+        Each Variable's gradient must become scale·new + momentum·old, where `new` is the one just computed.
+        """
         if type(self).updateAllGrads is not Module.updateAllGrads:
             kept = self._boundGrad
             self.updateAllGrads(grad, True, False, scale, momentum)
@@ -123,33 +135,49 @@ class Module(Tree):
             self.accGradParams(grad, scale, momentum)
 
     def gradOf(self, name: str) -> GPUArray | None:
-        """The gradient to write for one of this layer's own Variables, or None if it is missing or not trained."""
+        """Returns the array to write the gradient of this layer's Variable `name` to.
+
+        It returns None if the layer has no such Variable, or if the Variable is not trained.
+        """
         var = self._vars.get(name)
         return var.grad if var is not None and var.isTrained else None
 
     def dataShapeFrom(self, shape: Any) -> Any:
-        """The output's shape for an input of this shape, or a list of shapes for a list. Nothing is computed."""
+        """Returns the shape of the output for an input of this shape, without computing anything.
+
+        Where the input or the output is a list of arrays, its shape is a list of shapes.
+        """
         raise NotImplementedError(f"{self._label} does not define dataShapeFrom")
 
     def node(self, *parents: Any) -> Node:
-        """This layer's place in a Graph. A parent is a Node or `(node, slots)`; without any, it is an input."""
+        """Returns a Node that places this layer in a Graph, where it takes the outputs of `parents`.
+
+        A parent is a Node, or `(node, slots)` to pick from the list that the node gives. A node without parents is an
+        input of the Graph.
+        """
         return Node(self, *parents)
 
     def save(self, path: FilePath) -> None:
-        """Writes the Variables to a safetensors file. A failure leaves the old file whole."""
+        """Writes the Variables to a safetensors file. If writing fails, any old file is left as it was."""
         saveVariables(self, path)
 
     def load(self, path: FilePath, *, rename: Rename | None = None, strict: bool = True) -> Self:
-        """Copies in saved weights, or a checkpoint's, of any float dtype. A file that does not fit changes nothing.
+        """Loads the weights that `save` or `saveCheckpoint` wrote, and returns the layer.
+
+        Floats are converted to the layer's dtype. If the file does not fit the layer, an error is raised and nothing
+        changes.
 
         `rename(name)` maps a name in the file to one in `vars`, or to None to leave the tensor out. With
-        `strict=False`, tensors that the module lacks are ignored, and Variables that the file lacks stay as they are.
+        `strict=False`, tensors that the layer lacks are ignored, and Variables that the file lacks stay as they are.
         """
         loadVariables(self, path, rename, bool(strict))
         return self
 
     def __call__(self, data: Data, **options: Any) -> Data:
-        """The forward pass. It checks `data`, keeps it as `inData`, and returns `self.data`."""
+        """Runs the forward pass on `data`, an array or a list of arrays, and returns the output.
+
+        Keyword options, such as `lengths`, are passed on to the layer's `updateData` or `forward`.
+        """
         if watchers and (call := getattr(autodiff.currentTracer(), "callLayer", None)):  # in a Composite's forward
             return call(self, data, options)
         if type(data) is not GPUArray or signature(data) is not self._surveyed().accepted:
@@ -183,10 +211,12 @@ class Module(Tree):
         momentum: float = 0,
         **options: Any,
     ) -> Data:
-        """The backward pass of the last call. Returns `self.grad`, which is None with `updGrad=False`.
+        """Runs the backward pass of the last call. It takes the output's gradient, and returns the input's.
 
-        With `updParamGrads`, each Variable's gradient becomes scale·new + momentum·old, where `new` is summed over
-        the layers that share it.
+        Each Variable's gradient becomes scale·new + momentum·old, where `new` is summed over the layers that share it.
+        So by default the old gradient is replaced, and with `momentum=1` the new one is added to it.
+
+        `updParamGrads=False` skips the Variables' gradients. `updGrad=False` skips the input's, and None is returned.
         """
         state, survey = self.__dict__, self._surveyed()
         if state.get("_boundInData") is None:

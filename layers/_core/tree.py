@@ -151,7 +151,10 @@ class Tree:
 
     @property
     def vars(self) -> dict[str, Variable]:
-        """The Variables by name. Those of children have dotted names, and a shared one appears once for each use."""
+        """A dict of the Variables of this layer and all layers inside it, by name.
+
+        Those of children have dotted names, such as "0.W". A shared Variable appears once for each layer that uses it.
+        """
         layers = self._namedLayers()
         found = _Vars((prefix + name, var) for prefix, layer in layers.items() for name, var in layer._vars.items())
         found.holder = self
@@ -170,14 +173,14 @@ class Tree:
         return holder, rest
 
     def getVar(self, name: str) -> Variable:
-        """The Variable of that name in `vars`, such as "0.W"."""
+        """Returns the Variable that has this name in `vars`, such as "0.W"."""
         holder, last = self._holderOf(name)
         if last not in holder._vars:
             raise ModuleError(f"{self._label}: has no Variable {name!r}, only {list(self.vars)}")
         return holder._vars[last]
 
     def setVar(self, name: str, var: Variable) -> None:
-        """Adds a Variable, or replaces one by another of the same shape. Layers given the same one share it."""
+        """Adds a Variable, or replaces one by another of the same shape. Give two layers the same one to share it."""
         if not isinstance(var, Variable):
             raise ModuleTypeError(f"{self._label}: got {type(var).__name__} for {name!r}, needs a Variable")
         holder, last = self._holderOf(name)
@@ -224,7 +227,7 @@ class Tree:
         """Makes those of `_awaitedShapes`."""
 
     def updateParams(self, learnRate: float) -> None:
-        """data += learnRate·grad, once for each Variable that is trained."""
+        """Takes a step of plain gradient descent: each trained Variable gets data += learnRate·lrMult·grad."""
         learnRate = hooks.toNumber(f"{self._label}.updateParams", "learnRate", learnRate)
         for var in self._assumedVars():
             if var.isTrained:
@@ -243,11 +246,14 @@ class Tree:
         return variables
 
     def freeze(self) -> Self:
-        """Stops training this layer and those below it. Running statistics stay as they are, and are used."""
+        """Stops the training of this layer and all layers inside it, and returns it.
+
+        A frozen BatchNorm uses its running statistics, even in train mode, and no longer updates them.
+        """
         return self._setFrozenTo(True)
 
     def unfreeze(self) -> Self:
-        """Gives each Variable back the `gradReq` that it had before `freeze`."""
+        """Undoes `freeze`, and returns the layer. Each Variable gets back the `gradReq` that it had before."""
         return self._setFrozenTo(False)
 
     def _setFrozenTo(self, frozen: bool) -> Self:
@@ -258,11 +264,14 @@ class Tree:
         return self
 
     def trainMode(self) -> Self:
-        """Puts this layer and all below it in train mode, and returns it."""
+        """Puts this layer and all layers inside it in train mode, which is how they start, and returns it."""
         return self._setMode(True)
 
     def evalMode(self) -> Self:
-        """Puts this layer and all below it in eval mode, where Dropout does nothing, and returns it."""
+        """Puts this layer and all layers inside it in eval mode, and returns it.
+
+        In eval mode Dropout does nothing, and BatchNorm uses its running statistics.
+        """
         return self._setMode(False)
 
     def _setMode(self, train: bool) -> Self:
@@ -273,7 +282,7 @@ class Tree:
         return self
 
     def calcMode(self, dtype: Any) -> Self:
-        """Converts the parameters to a float dtype, which inputs must then have too."""
+        """Converts the Variables to a float dtype, and returns the layer. Float inputs must then have that dtype."""
         target = hooks.toDtype(f"{self._label}.calcMode", dtype, hooks.FLOATS)
 
         def convert(var: Variable, array: GPUArray) -> GPUArray:
@@ -282,7 +291,7 @@ class Tree:
         return self._convert("calctype", target, convert)
 
     def to(self, device: str) -> Self:
-        """Moves the parameters to a device, where inputs must then be too."""
+        """Moves the Variables to a device, and returns the layer. Inputs must then be on that device too."""
         target = hooks.deviceOf(device, f"{self._label}.to")
         return self._convert("_device", target, lambda _, array: array.to(target.name))
 

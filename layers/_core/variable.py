@@ -13,7 +13,7 @@ from layers._core.checks import ModuleTypeError, checkReal
 
 
 class GradReq(StrEnum):
-    """The values of a Variable's `gradReq`."""
+    """What a backward pass does with a Variable's gradient. `Variable` describes the three values."""
 
     write = "write"
     add = "add"
@@ -41,10 +41,15 @@ def _multiplier(name: str) -> Any:
 
 
 class Variable:
-    """`data`, and `grad`, its descent direction −∂loss/∂data. Assigning to either copies in, and keeps the buffer.
+    """A parameter of a layer: its values in `data`, and their gradient, −∂loss/∂data, in `grad`.
 
-    `gradReq` is "write" (`backward` obeys its `momentum`), "add" (it always accumulates) or "null" (no update and no
-    decay, and `grad` is scratch). Optimizers multiply their learning rate by `lrMult` and their decay by `wdMult`.
+    It is made from a GPUArray or a host array of floats. Assigning to `data` or `grad` copies into the existing array.
+
+    `gradReq` says what a backward pass does with `grad`. With "write" the gradient is replaced, or blended with the old
+    one if `backward` is given a `momentum`. With "add" it is always added to. With "null" the Variable is not updated
+    or decayed, and the values in `grad` mean nothing.
+
+    Optimizers multiply their learning rate by `lrMult`, and their weight decay by `wdMult`.
     """
 
     _learns: ClassVar[bool] = True
@@ -89,7 +94,7 @@ class Variable:
 
     @property
     def data(self) -> GPUArray:
-        """The values. Assigning copies in."""
+        """The array of values. Assigning an array of the same shape copies it into this one."""
         return self._data
 
     @data.setter
@@ -98,7 +103,7 @@ class Variable:
 
     @property
     def grad(self) -> GPUArray:
-        """It is allocated, and zeroed, when it is first needed."""
+        """The gradient, in the shape of `data`. It is allocated, as zeros, when it is first needed."""
         if self._grad is None:
             with hooks.unwatched():
                 self._grad: GPUArray | None = gpuarray.zeros_like(self._data)
@@ -129,7 +134,7 @@ class Variable:
 
     @property
     def isFrozen(self) -> bool:
-        """Whether a module's `freeze` holds it. Assigning to a parameter's `gradReq` ends that, as `unfreeze` does."""
+        """Whether a layer's `freeze` has frozen it. `unfreeze` ends that, as does setting a parameter's `gradReq`."""
         return self._thawed is not None
 
     def _change(self, **attributes: Any) -> None:
@@ -181,9 +186,10 @@ class Variable:
 
 
 class Buffer(Variable):
-    """State of any dtype that is saved with its layer and never trained, such as a running mean.
+    """An array of any dtype that is saved with its layer but never trained, such as a running mean.
 
-    It follows `to`. One of floats follows `calcMode` too, but never below float32, where a running mean would stall.
+    The layer's `to` moves it. The layer's `calcMode` converts a Buffer of floats too, but never to less than float32,
+    because a running mean would stop moving in a half type.
     """
 
     _learns = False

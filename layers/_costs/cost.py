@@ -13,9 +13,13 @@ from layers._core.checks import Data, ModuleError, ModuleTypeError, labelOf, map
 
 
 class Cost:
-    """`cost(pred, target)` gives the error and `grad`, which is exactly −∂error/∂pred.
+    """The base class of all costs, or loss functions. `cost(pred, target)` returns the error and its gradient.
 
-    A subclass writes `calcGrad`, `calcError` and `calcVal`, which get C-contiguous arrays. `devErr` and `accumErr` are
+    The error is a float, and the gradient is exactly −∂error/∂pred, ready to pass to a layer's `backward`. It is also
+    kept in `grad`.
+
+    To write a cost, define `calcGrad`, `calcError` and `calcVal`, which get C-contiguous arrays; or use `Loss`, which
+    needs only a function. `devErr` holds the last error times the batch size, and `accumErr` the sum of those. Both are
     0-d arrays on the prediction's device: float64 for a float64 prediction, and otherwise float32.
     """
 
@@ -66,9 +70,10 @@ class Cost:
         raise NotImplementedError(f"{self._label} does not define calcVal")
 
     def __call__(self, pred: Data, target: Data, queryError: bool = True, *, sampleWeights: Any = None) -> Any:
-        """Returns (error, grad); or with `queryError=False` only `grad`, without waiting for the device.
+        """Returns (error, grad). With `queryError=False` it returns only `grad`, and does not wait for the device.
 
-        With `sampleWeights`, which the built-in costs take, the error is the weighted mean of its terms.
+        The built-in costs, except Loss, take `sampleWeights`, with a weight for each sample or each term. The error is
+        then the weighted mean of its terms.
         """
         pred, target = self._accept(pred, target)
         if sampleWeights is not None:
@@ -92,7 +97,10 @@ class Cost:
         return (self.getError(), self.grad) if queryError else self.grad
 
     def validate(self, pred: Data, target: Data, *, sampleWeights: Any = None) -> float:
-        """The error, or for a classifier the share of wrong answers. The accumulated error is not affected."""
+        """Returns the error, or for a classifier's cost the share of wrong answers, as a float.
+
+        It computes no gradient, and does not count towards `getMeanError`.
+        """
         pred, target = self._accept(pred, target)
         if sampleWeights is not None:
             return self._measure(pred, target, self._acceptWeights(pred, sampleWeights, "calcVal"))
@@ -110,13 +118,16 @@ class Cost:
         )
 
     def getError(self) -> float:
-        """The error of the last call."""
+        """Returns the error of the last call as a float. It waits for the device."""
         if not self._batchsize:
             raise ModuleError(f"{self._label}: has no error yet; call the cost first")
         return float(self.devErr) / self._batchsize
 
     def getMeanError(self) -> float:
-        """The mean error since `resetAccumulator`, in which each batch counts by the total weight of its terms."""
+        """Returns the mean error of all calls since `resetAccumulator`. It waits for the device.
+
+        Each batch counts in proportion to its number of terms, or to their total weight.
+        """
         if not self._samples:
             raise ModuleError(f"{self._label}: has seen no samples since its accumulator was reset")
         sums = self._ownSums()
@@ -126,7 +137,7 @@ class Cost:
         return float(errors / (terms or 1) if onlyTallied else actual / self._samples)
 
     def resetAccumulator(self) -> None:
-        """Starts the sum of errors that `getMeanError` reports again from 0."""
+        """Forgets the errors so far, so that `getMeanError` covers only the calls that follow."""
         hooks.assume(self, "_versionToken")
         self.accumErr.fill(0)
         self._ownSums().fill(0)

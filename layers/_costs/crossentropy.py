@@ -55,10 +55,13 @@ class _OverClasses(JointCost):
 
 
 class CrossEntropy(_OverClasses):
-    """The mean of −log softmax(logits)[label], with the classes along `axis`, as in PyTorch.
+    """The cost for a classifier: the mean of −log softmax(logits)[label], as in PyTorch.
 
-    The target is int32 or int64 labels, which lack that axis, or probabilities of the logits' shape and dtype.
-    `weights` has a number for each class, and `smoothing` spreads that share of the target evenly over the classes.
+    The prediction is logits, such as (B, C), with the C classes along `axis`. The target is int32 or int64 labels, such
+    as (B), which lack that axis; or it is probabilities of the logits' shape and dtype. `weights` has a weight for each
+    class, and `smoothing` spreads that share of the target evenly over the classes. `validate` returns the share of
+    wrong answers.
+
     Labels equal to `ignoreLabel` count neither in the mean nor in `validate`; if all are, the error is 0. Any other
     label outside 0 … C − 1 gets no gradient, and raises IndexError at the next wait for the device.
     """
@@ -143,7 +146,10 @@ class CrossEntropy(_OverClasses):
 
 
 class KLDivergence(_OverClasses):
-    """The mean of Σ t·(log t − log softmax(logits)), with the sum along `axis`, for probabilities t."""
+    """The Kullback-Leibler divergence: the mean of Σ t·(log t − log softmax(logits)), with the sum along `axis`.
+
+    The prediction is logits, and the target t is probabilities of the same shape and dtype.
+    """
 
     _targetKind = "floats"
     axis = AddedSetting(hooks.toInteger)

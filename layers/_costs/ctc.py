@@ -10,12 +10,15 @@ from layers._settings import Setting, checkCount
 
 
 class CTC(JointCost):
-    """Connectionist temporal classification: Σ −log P(labels | logits) / B, where P sums over all alignments.
+    """Connectionist temporal classification, the cost for a transcription whose timing is not known.
 
-    The prediction is [logits (T, B, V), lengths (B)], the target [flat labels, label lengths (B)], and `grad` is that
-    of the logits. Frames past a length, and labels past the last target, are not read. A target that no alignment
-    gives has no gradient, and an error of inf, or of 0 with `zeroInfinity`. A sample with a length or a label out of
-    range, or with the blank as a label, has neither, and raises IndexError at the next wait for the device.
+    The error is the mean over the batch of −log P(labels | logits), where P sums over all alignments. The prediction is
+    the list [logits (T, B, V), lengths (B)], for V classes of which one is the `blank`. The target is the list [labels,
+    label lengths (B)], with all samples' labels end to end in one vector. The gradient is that of the logits.
+
+    Frames past a sample's length, and labels past the last target, are not read. A target that no alignment can give
+    has no gradient, and an error of inf, or of 0 with `zeroInfinity`. A sample with a length or a label out of range,
+    or with the blank as a label, adds no error and no gradient, and raises IndexError at the next wait for the device.
     """
 
     _transcribes = True
@@ -80,9 +83,10 @@ class CTC(JointCost):
         return float(nn.ctc(*self._arguments(pred, target), sampleWeights=sampleWeights))
 
     def decode(self, pred: Data, lengths: GPUArray | None = None) -> list[list[int]]:
-        """Each sample's likeliest class at each frame, with repeats merged and then blanks dropped. It waits.
+        """Returns a list of labels for each sample, by greedy decoding. It waits for the device.
 
-        It takes `[logits, lengths]`, as a call does, or the two as separate arguments.
+        It takes the likeliest class of each frame, merges repeats, and then drops the blanks. Pass `[logits, lengths]`,
+        as for a call, or the two as separate arguments.
         """
         given = pred if lengths is None else [pred, lengths]
         logits, frames = self._checkPred(mapArrays(self._label, given, lambda array: array))

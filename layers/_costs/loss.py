@@ -22,9 +22,10 @@ def _checkFunction(owner: str, name: str, value: Any) -> Any:
 
 
 class Loss(Cost):
-    """The cost whose error is `function(pred, target)`, a 0-d array. Either argument may be a list.
+    """A cost made from `function(pred, target)`, which returns the error as a 0-d array.
 
-    The function is written as a Composite's `forward` is, and the target is a constant. It may call frozen layers.
+    The gradient follows from the array operations that the function uses, as in a Composite's `forward`. Either
+    argument may be a list, and the target is a constant. The function may call frozen layers.
     """
 
     function: Setting[Function] = Setting(_checkFunction)

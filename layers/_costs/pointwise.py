@@ -50,19 +50,22 @@ class _Pointwise(JointCost):
 
 
 class MSE(_Pointwise):
-    """Σ (target − pred)² / 2n."""
+    """Half the mean squared error: Σ (target − pred)² / 2n, over the n elements of two arrays of one shape."""
 
     _kind = "mse"
 
 
 class Abs(_Pointwise):
-    """Σ |target − pred| / n."""
+    """The mean absolute error: Σ |target − pred| / n, over the n elements of two arrays of one shape."""
 
     _kind = "abs"
 
 
 class SmoothL1(_Pointwise):
-    """The mean of d²/2β where d = |target − pred| is below `beta`, and of d − β/2 elsewhere."""
+    """A cost that is quadratic for small differences d = |target − pred|, and linear for large ones.
+
+    It is the mean over all elements of d²/(2·beta) where d < beta, and of d − beta/2 elsewhere.
+    """
 
     _kind = "smoothL1"
     beta = Setting(checkReal, 0)
@@ -86,8 +89,11 @@ class _Binary(_Pointwise):
 
 
 class BCE(_Binary):
-    """The mean of −posWeight·t·log σ(x) − (1 − t)·log(1 − σ(x)), for logits x and targets t: probabilities, integers or
-    bools. `posWeight` is a number, or an array that broadcasts to the logits; None means 1.
+    """Binary cross-entropy on logits, for which each element is a separate choice between two classes.
+
+    The error is the mean of −posWeight·t·log σ(x) − (1 − t)·log(1 − σ(x)), where σ is the sigmoid. The targets t have
+    the shape of the logits x, and are probabilities, integers or bools. `posWeight` is a number, or an array that
+    broadcasts to the logits; None means 1. `validate` returns the share of wrong answers.
     """
 
     _kind = "bce"
@@ -112,6 +118,10 @@ class BCE(_Binary):
 
 
 class Hinge(_Binary):
-    """The mean of max(0, 1 − x) over scores x whose target is 1, and of max(0, 1 + x) where it is −1 or 0."""
+    """The hinge loss, for which each element is a separate choice between two classes.
+
+    The error is the mean over the scores x of max(0, 1 − x) where the target is 1, and of max(0, 1 + x) where it is −1
+    or 0. `validate` returns the share of wrong answers.
+    """
 
     _kind = "hinge"

@@ -14,11 +14,12 @@ from layers._modules.weights import constantWeights
 from layers._settings import Setting, ShapeSetting, checkCount
 
 ActivationKind = StrEnum("ActivationKind", {kind: kind for kind in nn.ACTIVATIONS})  # type: ignore[misc]
+ActivationKind.__doc__ = "The names of the functions that `Activation` takes as its `kind`."
 
 
 @sealed
 class Activation(Module):
-    """y = f(x), for one `kind` of f:
+    """Applies an activation function to each element of an array of any shape. `kind` names the function:
 
     sigmoid    1/(1 + e⁻ˣ)                  tanh      tanh x
     relu       max(x, 0)                    softPlus  log(1 + eˣ)
@@ -73,9 +74,10 @@ class Activation(Module):
 
 @sealed
 class PRelu(Module):
-    """y = x if x > 0, else slope·x, on (B, size, …). `slope` is (size), starts at 0.25, and is trained.
+    """A leaky ReLU whose slope is trained: y = x if x > 0, else slope·x.
 
-    With a `size` of 1, one slope serves data of any shape.
+    The input is (B, size, …), with one slope for each of the `size` channels. With a `size` of 1, one slope serves an
+    input of any shape. The Variable `slope` is (size), and starts at 0.25.
     """
 
     _inputKind = "floats"

@@ -29,7 +29,7 @@ class _Elementwise(Module):
 
 @sealed
 class Add(_Elementwise):
-    """y = x₀ + x₁ + …, for a list of arrays that broadcast as in NumPy."""
+    """Adds up a list of arrays, which broadcast as in NumPy."""
 
     def updateData(self, data: list[GPUArray]) -> None:
         self.data = self.forBackward = nn.sumOf(takeInput(self, data))
@@ -41,7 +41,7 @@ class Add(_Elementwise):
 
 @sealed
 class Mul(_Elementwise):
-    """y = x₀·x₁·…, element by element, for a list of arrays that broadcast as in NumPy."""
+    """Multiplies a list of arrays element by element. They broadcast as in NumPy."""
 
     def updateData(self, data: list[GPUArray]) -> None:
         self.data = nn.productOf(takeInput(self, data))
@@ -52,7 +52,10 @@ class Mul(_Elementwise):
 
 @sealed
 class MatMul(Module):
-    """y = A·B, from the list [A (…, m, k), B (…, k, n)] to (…, m, n). Any leading axes must be the same in both."""
+    """Multiplies matrices: it takes the list [A (…, m, k), B (…, k, n)], and returns A·B (…, m, n).
+
+    Any leading axes must be the same in both.
+    """
 
     _inputKind = "floats"
 

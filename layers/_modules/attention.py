@@ -30,13 +30,19 @@ def _checkScale(owner: str, name: str, value: Any) -> float | None:
 
 @sealed
 class Attention(Composite):
-    """Self-attention on x (B, T, size), or with `[x, memory]`, attention from x to memory (B, any T, size).
+    """Multi-head attention: each head computes softmax(scale·q·kᵀ)·v. The output has the shape of x.
 
-    The children `query`, `key`, `value` and `output` are Linear layers round `gpublas.nn.attention`. There are `heads`
-    queries and `kvHeads` keys and values, each of `headSize`, which is by default size/heads. `rotary` is the base of a
-    rotary embedding, or its headSize/2 frequencies. `dropout` applies to the weights, in train mode.
+    Given x (B, T, size), it is self-attention. Given the list `[x, memory]`, the queries come from x and the keys and
+    values from the memory (B, any length, size). The children `query`, `key` and `value` are the Linear layers before
+    `gpublas.nn.attention`, and `output` is the one after it.
 
-    A call takes `lengths` (B), of x or else of the memory, a `mask`, and for self-attention a `KVCache` as `cache`.
+    There are `heads` heads of queries, which share `kvHeads` heads of keys and values; by default the two are equal.
+    Each head has `headSize` features, by default size/heads, and `scale` is by default 1/√headSize. With `causal`, a
+    token sees no later one. `rotary` turns on rotary position embedding, and is its base, such as 10000, or its
+    headSize/2 frequencies. In train mode, `dropout` is the probability of dropping an attention weight.
+
+    A call may give `lengths` (B), which count the tokens that are not padding in x, or in the memory if there is one.
+    It may give a `mask`, as for `gpublas.nn.attention`, and for self-attention a `KVCache` as `cache`.
     """
 
     _inputKind = "floats"

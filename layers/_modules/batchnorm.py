@@ -15,12 +15,13 @@ from layers._settings import ShapeSetting, checkCount
 
 @sealed
 class BatchNorm(ScaledLayer):
-    """y = scale·(x − μ)/√(σ² + ε) + bias on (B, size, …), for each of the `size` channels.
+    """Batch normalisation of each channel of (B, size, …): y = scale·(x − μ)/√(σ² + epsilon) + bias.
 
-    In train mode μ and σ² are the batch's mean and biased variance, and each call moves the Buffers `mean` and
-    `variance` a tenth of the way to them. Eval mode uses those, and so does a frozen layer. They stay in float32 under
-    a half type.
-    All four Variables are (size); `scale` and `variance` start at 1, and the others at 0.
+    In train mode, μ and σ² are the channel's mean and biased variance in the batch, and each call moves the running
+    statistics `mean` and `variance` a tenth of the way to them. Eval mode uses the running statistics instead, and so
+    does a frozen layer. They are Buffers, and stay in float32 when the layer computes in a half type.
+
+    All four Variables are (size). `scale` and `variance` start at 1, and `bias` and `mean` at 0.
     """
 
     _primitiveGrad = nn.batchNormGrad

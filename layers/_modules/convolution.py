@@ -141,13 +141,15 @@ class Deconv(Conv):
 
 @sealed
 class Conv2D(Conv):
-    """Cross-correlation, from (B, inmaps, H, W) to (B, outmaps, H′, W′) with
-    H′ = ⌊(H + 2·pad − dilation·(size − 1) − 1)/stride⌋ + 1.
+    """A convolution over images, from (B, inmaps, H, W) to (B, outmaps, H′, W′).
 
-    `size`, `stride`, `pad` and `dilation` are each an integer or (height, width), and the padding is zeros. An axis's
-    pad may be a pair (before, after), and `pad="same"` gives H′ = ⌈H/stride⌉. The maps form `groups`, and an output
-    sees only its own. `W` is (outmaps, inmaps/groups, kh, kw) and starts as U(±√(3/n)), for n terms in an output; `b`
-    is (outmaps) and starts at 0.
+    As in PyTorch, the filter is not flipped, and H′ = ⌊(H + 2·pad − dilation·(size − 1) − 1)/stride⌋ + 1. `size`,
+    `stride`, `pad` and `dilation` are each an integer or a pair (height, width). The padding is zeros. One axis's pad
+    may itself be a pair (before, after), and `pad="same"` gives H′ = ⌈H/stride⌉. `groups` cuts the input and output
+    maps into that many groups, and an output sees only the inputs of its own group.
+
+    `W` is (outmaps, inmaps/groups, kh, kw) for a `size` of (kh, kw), and starts as U(±√(3/n)), where
+    n = inmaps/groups·kh·kw. `b` is (outmaps), and starts at 0.
     """
 
     _axes = 2
@@ -155,25 +157,34 @@ class Conv2D(Conv):
 
 @sealed
 class Conv1D(Conv):
-    """Conv2D for (B, inmaps, L). `W` is (outmaps, inmaps/groups, size), and a pair for `pad` is (before, after)."""
+    """A convolution along one axis, from (B, inmaps, L) to (B, outmaps, L′), with the settings of Conv2D.
+
+    `W` is (outmaps, inmaps/groups, size). A pair for `pad` means (before, after).
+    """
 
     _axes = 1
 
 
 @sealed
 class Conv3D(Conv):
-    """Conv2D for (B, inmaps, D, H, W). `W` is (outmaps, inmaps/groups, kd, kh, kw)."""
+    """A convolution over volumes, from (B, inmaps, D, H, W) to (B, outmaps, D′, H′, W′), with the settings of Conv2D.
+
+    `W` is (outmaps, inmaps/groups, kd, kh, kw) for a `size` of (kd, kh, kw).
+    """
 
     _axes = 3
 
 
 @sealed
 class Deconv2D(Deconv):
-    """The transpose of Conv2D, from (B, inmaps, H, W) to (B, outmaps, H′, W′) with
-    H′ = (H − 1)·stride + dilation·(size − 1) + 1 − 2·pad + outputPad, or H·stride with `pad="same"`.
+    """A transposed convolution, which can enlarge images: from (B, inmaps, H, W) to (B, outmaps, H′, W′).
 
-    The settings are Conv2D's, and `pad` is cut off the result. `outputPad` is less than the stride or the dilation.
-    `W` is (inmaps, outmaps/groups, kh, kw) and starts as U(±√(3/n)), for n = inmaps/groups·⌈kh/stride⌉·⌈kw/stride⌉.
+    H′ = (H − 1)·stride + dilation·(size − 1) + 1 − 2·pad + outputPad, or H·stride with `pad="same"`. The settings are
+    those of Conv2D, but `pad` is cut off the result. `outputPad` lengthens each axis at its end, and must be less than
+    the stride or the dilation.
+
+    `W` is (inmaps, outmaps/groups, kh, kw), and starts as U(±√(3/n)), where n = inmaps/groups·⌈kh/stride⌉·⌈kw/stride⌉.
+    `b` is (outmaps), and starts at 0.
     """
 
     _axes = 2
@@ -181,6 +192,9 @@ class Deconv2D(Deconv):
 
 @sealed
 class Deconv1D(Deconv):
-    """Deconv2D for (B, inmaps, L). `W` is (inmaps, outmaps/groups, size), and a pair for `pad` is (before, after)."""
+    """A transposed convolution from (B, inmaps, L) to (B, outmaps, L′), with the settings of Deconv2D.
+
+    `W` is (inmaps, outmaps/groups, size). A pair for `pad` means (before, after).
+    """
 
     _axes = 1

@@ -17,10 +17,12 @@ from layers._settings import AddedSetting, ShapeSetting, checkCount, checkOption
 
 @sealed
 class Embedder(Module):
-    """y = W[ids], from int32 or int64 ids (…) to (…, embsize). `W` is (vocabsize, embsize) and starts as N(0, 1).
+    """A lookup table that turns int32 or int64 ids of shape (…) into vectors (…, embsize): y = W[ids].
 
-    An id outside 0 … vocabsize − 1 gives zeros and no gradient, and raises IndexError at the next wait for the device.
-    The row `padIndex` starts as zeros, and gets no gradient.
+    `W` is (vocabsize, embsize), and starts as N(0, 1). The row `padIndex`, if one is given, starts as zeros and gets no
+    gradient. An id outside 0 … vocabsize − 1 gives zeros and no gradient, and raises IndexError at the next wait for
+    the device.
+
     With `sparse`, the backward pass and optimizers touch only the rows in use: the others keep their values and their
     optimizer states, without decay or momentum. Only Embedders can share a sparse `W`.
     """

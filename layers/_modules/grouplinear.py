@@ -28,12 +28,15 @@ class GroupMode(StrEnum):
 
 @sealed
 class GroupLinear(Module):
-    """y[g] = x[g]·W[g] + b[g] for each of G `groups`, from (B, G, insize) to (B, G, outsize).
+    """Several Linear layers side by side: y[g] = x[g]·W[g] + b[g] for each of the G `groups`.
 
-    With `batchDim=1` the data is (G, B, …). `W` is (G, insize, outsize), the last two swapped by `transpW`, and each of
-    its matrices starts as `InitScheme` says; `b` is (G, outsize) and starts at 0. With `wmode="one"` they have one
-    group, which all share, and with `inmode="one"` the input has. The output always has G groups. Without `useW`,
-    y[g] = x[g] + b[g], and the two sizes must be equal.
+    It maps (B, G, insize) to (B, G, outsize). With `batchDim=1`, both are (G, B, …) instead. `W` is
+    (G, insize, outsize), or (G, outsize, insize) with `transpW`, and each of its matrices starts as `InitScheme`
+    describes. `b` is (G, outsize), and starts at 0.
+
+    With `wmode="one"`, `W` and `b` have a single group, which all groups share. With `inmode="one"`, the input has a
+    single group. The output always has G groups. With `useW=False`, y[g] = x[g] + b[g], and `insize` must equal
+    `outsize`.
     """
 
     _inputKind = "floats"

@@ -14,10 +14,10 @@ from layers._settings import ShapeSetting, checkCount
 
 @sealed
 class GroupNorm(ScaledLayer):
-    """y = scale·(x − mean)/√(variance + ε) + bias on (B, size, …). Each sample's maps are cut into `groups` equal runs,
-    and the mean and the biased variance are those of a run.
+    """Group normalisation of (B, size, …): y = scale·(x − mean)/√(variance + epsilon) + bias.
 
-    `scale` and `bias` are (size), and start at 1 and 0.
+    The `size` channels are cut into `groups` groups of equal size, and each group of each sample has its own mean and
+    biased variance. `scale` and `bias` are (size), and start at 1 and 0.
     """
 
     _primitiveGrad = nn.groupNormGrad

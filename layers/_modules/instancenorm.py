@@ -14,10 +14,10 @@ from layers._settings import ShapeSetting, checkCount
 
 @sealed
 class InstanceNorm2D(ScaledLayer):
-    """y = scale·(x − mean)/√(variance + ε) + bias on (B, numOfMaps, H, W), with the mean and the biased variance of
-    each map of each sample.
+    """Instance normalisation of (B, numOfMaps, H, W): y = scale·(x − mean)/√(variance + epsilon) + bias.
 
-    `scale` and `bias` are (numOfMaps), start at 1 and 0, and exist only with `affine`.
+    Each map of each sample has its own mean and biased variance. `scale` and `bias` are (numOfMaps), and start at 1 and
+    0. With `affine=False` they are left out.
     """
 
     _primitiveGrad = nn.instanceNormGrad

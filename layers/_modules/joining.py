@@ -77,7 +77,7 @@ class Split(_AlongAxis):
 
 @sealed
 class Tile(_AlongAxis):
-    """`times` copies of the input, end to end along `axis`."""
+    """Joins `times` copies of the input end to end along `axis`."""
 
     times = ShapeSetting(checkCount)
 
@@ -104,7 +104,7 @@ class Tile(_AlongAxis):
 
 @sealed
 class Replicate(Rearrangement):
-    """A list that holds the input `times` times. Nothing is copied."""
+    """Returns a list that holds the input `times` times, without copying it. Their gradients are added up."""
 
     times = ShapeSetting(checkCount)
 

@@ -28,9 +28,9 @@ class _LastAxisNorm(Module):
 
 @sealed
 class LayerNorm(_LastAxisNorm):
-    """y = scale·(x − mean)/√(variance + ε) + bias on (…, size), with the mean and the biased variance of the last axis.
+    """Layer normalisation of (…, size): y = scale·(x − mean)/√(variance + epsilon) + bias.
 
-    `scale` and `bias` are (size), and start at 1 and 0.
+    The mean and the biased variance are taken along the last axis. `scale` and `bias` are (size), and start at 1 and 0.
     """
 
     def __init__(self, size: int, epsilon: float = 1e-5, *, name: str | None = None) -> None:
@@ -54,7 +54,10 @@ class LayerNorm(_LastAxisNorm):
 
 @sealed
 class RMSNorm(_LastAxisNorm):
-    """y = scale·x/√(mean(x²) + ε) on (…, size), with the mean of the last axis. `scale` is (size), and starts at 1."""
+    """Root-mean-square normalisation of (…, size): y = scale·x/√(mean(x²) + epsilon).
+
+    The mean is taken along the last axis. `scale` is (size), and starts at 1.
+    """
 
     def __init__(self, size: int, epsilon: float = 1e-6, *, name: str | None = None) -> None:
         super().__init__(name)

@@ -22,10 +22,14 @@ def _checkInsize(owner: str, name: str, value: Any) -> int | None:
 
 @sealed
 class Linear(Module):
-    """y = x·W + b, from (…, insize) to (…, outsize).
+    """A fully connected layer, from (…, insize) to (…, outsize): y = x·W + b.
 
-    `W` is (insize, outsize), or (outsize, insize) with `transpose`, and starts as `InitScheme` says; `b` is (outsize)
-    and starts at 0. With `insize=None` they are made at the first call, or when `setVar` gives `W`.
+    `W` is (insize, outsize). With `transpose` it is (outsize, insize), as in PyTorch, and y = x·Wᵀ + b. It starts as
+    U(±wscale·√(3/insize)), unless `initscheme` names an `InitScheme`. `b` is (outsize) and starts at 0, and
+    `useBias=False` leaves it out.
+
+    With `insize=None`, the size is taken from the first input, or from a `W` given by `setVar`, and the Variables are
+    made then.
     """
 
     _inputKind = "floats"

@@ -48,7 +48,11 @@ class LocalResponse(Module):
 
 @sealed
 class CrossMapLRN(LocalResponse):
-    """y = x / (K + α·S/N)^β on (B, C, H, W), where S = Σx² over channels c − ⌊(N − 1)/2⌋ … c + ⌊N/2⌋, clipped."""
+    """Local response normalisation across the channels of (B, C, H, W): y = x / (K + alpha·S/N)^beta.
+
+    For channel c, S is the sum of x² at the same pixel over those of the channels c − ⌊(N − 1)/2⌋ … c + ⌊N/2⌋ that
+    exist.
+    """
 
     _acrossMaps = True
 
@@ -58,14 +62,21 @@ LRN = CrossMapLRN
 
 @sealed
 class MapLRN(LocalResponse):
-    """y = x / (K + α·S/N²)^β on (B, C, H, W), where S = Σx² over the N×N window in the same map, clipped."""
+    """Local response normalisation within each map of (B, C, H, W): y = x / (K + alpha·S/N²)^beta.
+
+    S is the sum of x² over the N×N window round the pixel. The window is cut off at the edges of the map.
+    """
 
     _acrossMaps = False
 
 
 @sealed
 class LCN(MapLRN):
-    """As MapLRN, for odd N, with S = Σ(x − m)² over the clipped window, where m is its mean as in SubtractMean."""
+    """Local contrast normalisation of (B, C, H, W): y = x / (K + alpha·S/N²)^beta, for an odd N.
+
+    S is the sum of (x − m)² over the N×N window round the pixel, which is cut off at the edges of the map. m is the
+    mean of that window, as `SubtractMean` computes it with the same `includePad`.
+    """
 
     includePad = ShapeSetting(checkFlag)
 
@@ -97,9 +108,9 @@ class LCN(MapLRN):
 
 @sealed
 class SubtractMean(Module):
-    """y = x − m on (B, C, H, W), where m is the sum over the clipped size×size window, divided by size².
+    """Subtracts from each pixel of (B, C, H, W) the mean of the size×size window round it.
 
-    Without `includePad`, it is divided by the number of elements that the clipped window has.
+    Near the edges, the pixels outside the map count as zeros. With `includePad=False` they are left out of the mean.
     """
 
     _inputKind = "floats"

@@ -24,8 +24,10 @@ class PenaltyMode(StrEnum):
 
 @sealed
 class Penalty(Module):
-    """y = x on (B, …). The backward pass acts as if the loss had (weight/B)·Σ|x| added, or (weight/B)·Σx²/2 for `l2`:
-    it gives g − (weight/B)·sign(x), with sign(0) = 0, or g − (weight/B)·x.
+    """Passes its input (B, …) on unchanged, and penalises large values in the backward pass.
+
+    The gradient is what it would be if the loss had (weight/B)·Σ|x| added for the mode "l1", or (weight/B)·Σx²/2 for
+    "l2". So the output's gradient g becomes g − (weight/B)·sign(x), with sign(0) = 0, or g − (weight/B)·x.
     """
 
     _inputKind = "floats"

@@ -79,10 +79,12 @@ class MaxPool(Pool):
 
 @sealed
 class AvgPool2D(AvgPool):
-    """The mean of each window, from (B, C, H, W) to (B, C, H′, W′) with H′ = ⌊(H + 2·pad − size)/stride⌋ + 1.
+    """Takes the mean of each window of an image, from (B, C, H, W) to (B, C, H′, W′).
 
-    `size`, `stride` and `pad` are given as for Conv2D, and a pad is at most half the size. The padding is zeros, which
-    count in the mean only with `includePad`. `ceilMode` rounds H′ up, unless the last window would hold no input.
+    H′ = ⌊(H + 2·pad − size)/stride⌋ + 1, and `ceilMode` rounds it up instead, unless the last window would hold no
+    input. `size`, `stride` and `pad` are given as for Conv2D. The stride is 2 by default, whatever the size.
+
+    A pad is at most half the size. The padding is zeros, which count in the mean only with `includePad`.
     """
 
     _axes = 2
@@ -90,23 +92,24 @@ class AvgPool2D(AvgPool):
 
 @sealed
 class AvgPool1D(AvgPool):
-    """AvgPool2D for (B, C, L)."""
+    """Takes the mean of each window of (B, C, L), with the settings of AvgPool2D."""
 
     _axes = 1
 
 
 @sealed
 class AvgPool3D(AvgPool):
-    """AvgPool2D for (B, C, D, H, W)."""
+    """Takes the mean of each window of (B, C, D, H, W), with the settings of AvgPool2D."""
 
     _axes = 3
 
 
 @sealed
 class MaxPool2D(MaxPool):
-    """The maximum of each window, with the settings and shapes of AvgPool2D. The padding never wins, and NaN does.
+    """Takes the maximum of each window of an image (B, C, H, W), with the settings and shapes of AvgPool2D.
 
-    The gradient goes to one input of each window: in row-major order, the first maximum or the last NaN.
+    The padding is never chosen, and a window that holds NaN gives NaN. The gradient goes to one input of each window:
+    in row-major order, the first maximum or the last NaN.
     """
 
     _axes = 2
@@ -114,14 +117,14 @@ class MaxPool2D(MaxPool):
 
 @sealed
 class MaxPool1D(MaxPool):
-    """MaxPool2D for (B, C, L)."""
+    """Takes the maximum of each window of (B, C, L), with the settings of MaxPool2D."""
 
     _axes = 1
 
 
 @sealed
 class MaxPool3D(MaxPool):
-    """MaxPool2D for (B, C, D, H, W)."""
+    """Takes the maximum of each window of (B, C, D, H, W), with the settings of MaxPool2D."""
 
     _axes = 3
 
@@ -143,7 +146,7 @@ class GlobalPool(Module):
 
 @sealed
 class GlobalAvgPool(GlobalPool):
-    """The mean of each map, from (B, C, …) to (B, C)."""
+    """Takes the mean of each whole map, from (B, C, …) to (B, C)."""
 
     def updateData(self, data: GPUArray) -> None:
         self.data = nn.globalAvgPool(takeInput(self, data))
@@ -154,7 +157,10 @@ class GlobalAvgPool(GlobalPool):
 
 @sealed
 class GlobalMaxPool(GlobalPool):
-    """The maximum of each map, from (B, C, …) to (B, C). The gradient goes to the first maximum, or the first NaN."""
+    """Takes the maximum of each whole map, from (B, C, …) to (B, C).
+
+    The gradient goes to the first maximum, or to the first NaN.
+    """
 
     def updateData(self, data: GPUArray) -> None:
         self.data = nn.globalMaxPool(takeInput(self, data))

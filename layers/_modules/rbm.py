@@ -18,11 +18,14 @@ from layers._settings import Setting, ShapeSetting, checkCount
 
 @sealed
 class RBM(Module):
-    """Binary units v (vsize) and h (hsize), with p(v, h) = exp(v·W·h + b·v + c·h) / Z.
+    """A restricted Boltzmann machine, with `vsize` binary visible units v and `hsize` binary hidden units h.
 
-    `W` starts as U(±wscale·√(3/vsize)), and `b` and `c` at 0. Every method takes a batch of rows. The gradients of
-    the phases, CD and PCD are those of the log-likelihood, summed over the batch, so updates add them as any other.
-    As a layer it maps data to hidden probabilities.
+    It models p(v, h) = exp(v·W·h + b·v + c·h) / Z. `W` is (vsize, hsize), and starts as U(±wscale·√(3/vsize)). The
+    biases `b` (vsize) and `c` (hsize) start at 0. The methods take batches, (B, vsize) or (B, hsize). Called as a
+    layer, it returns `hiddenProbs`.
+
+    To train it without labels, call `calcCDGrad` or `calcPCDGrad` and then update the parameters. Those two, like
+    `posPhaseGrad` followed by `negPhaseGrad`, estimate the gradient of the log-likelihood, summed over the batch.
     """
 
     _inputKind = "floats"
@@ -72,19 +75,19 @@ class RBM(Module):
         return units
 
     def hiddenProbs(self, visible: GPUArray) -> GPUArray:
-        """p(h = 1 | v) = σ(v·W + c)."""
+        """Returns the probability that each hidden unit is 1, given the visible units v: sigmoid(v·W + c)."""
         return self._given("hiddenProbs", nn.rbmProbs, visible, ofHidden=True)
 
     def visibleProbs(self, hidden: GPUArray) -> GPUArray:
-        """p(v = 1 | h) = σ(h·Wᵀ + b)."""
+        """Returns the probability that each visible unit is 1, given the hidden units h: sigmoid(h·Wᵀ + b)."""
         return self._given("visibleProbs", nn.rbmProbs, hidden, ofHidden=False)
 
     def hiddenFromVisible(self, visible: GPUArray) -> GPUArray:
-        """Zeros and ones, drawn from `hiddenProbs`."""
+        """Returns a sample of the hidden units: zeros and ones, drawn with the probabilities `hiddenProbs`."""
         return self._given("hiddenFromVisible", nn.rbmSample, visible, ofHidden=True)
 
     def visibleFromHidden(self, hidden: GPUArray) -> GPUArray:
-        """Zeros and ones, drawn from `visibleProbs`."""
+        """Returns a sample of the visible units: zeros and ones, drawn with the probabilities `visibleProbs`."""
         return self._given("visibleFromHidden", nn.rbmSample, hidden, ofHidden=False)
 
     def posPhaseGrad(self, data: GPUArray) -> GPUArray:
@@ -112,16 +115,18 @@ class RBM(Module):
                 Blas.sumOnMatrix(visible if name == "b" else hidden, out, alpha=sign, beta=momentum)
 
     def calcCDGrad(self, data: GPUArray, k: int = 1) -> None:
-        """Contrastive divergence: both phases, with k Gibbs steps from the data between them.
+        """Computes the Variables' gradients by contrastive divergence, with k Gibbs steps that start from the data.
 
-        The statistics use hidden probabilities, which have the samples' mean and less variance.
+        It uses the hidden units' probabilities in the gradients, as they are less noisy than samples.
         """
         self._run("calcCDGrad", self._contrast, self._checked(data, self.vsize), checkCount(self._label, "k", k), None)
 
     def calcPCDGrad(self, data: GPUArray, k: int = 1) -> None:
-        """Persistent CD: as `calcCDGrad`, but the k steps advance one of `particles` for each row of the data.
+        """Computes the Variables' gradients by persistent contrastive divergence.
 
-        New chains start from the data, when a batch has more rows than any before. `particles = None` drops them all.
+        It works as `calcCDGrad` does, but the k Gibbs steps continue chains that are kept in `particles`, one for each
+        row of the data. When a batch has more rows than any before, the new chains start from its data. Set `particles`
+        to None to drop all the chains.
         """
         data, k = self._checked(data, self.vsize), checkCount(self._label, "k", k)
         self._run("calcPCDGrad", self._contrast, data, k, self._chainsFor(data))
@@ -151,14 +156,18 @@ class RBM(Module):
         nn.rbmContrast(data, *self._machine, k, particles=chains, gradW=gradW, gradB=gradB, gradC=gradC, beta=beta)
 
     def freeEnergy(self, v: GPUArray) -> GPUArray:
-        """F(v) = −b·v − Σ softPlus(v·W + c) for each row, so that log p(v) = −F(v) − log Z. Half types give float32."""
+        """Returns the free energy of each row of v: F(v) = −b·v − Σ softPlus(v·W + c).
+
+        The log-probability of a row is −F(v) − `logPartition()`. Half types give float32.
+        """
         energy: GPUArray = self._run("freeEnergy", nn.rbmFreeEnergy, self._checked(v, self.vsize), *self._machine)
         return energy
 
     def logPartition(self, *, exact: bool | None = None, chains: int = 100, steps: int = 10_000) -> float:
-        """log Z: exact where a side has at most 20 units, and otherwise by annealed importance sampling.
+        """Returns log Z, the logarithm of the partition function, as a float.
 
-        `exact` forces either way. Annealing takes `chains` chains through `steps` temperatures.
+        It is exact if there are at most 20 visible or 20 hidden units. Otherwise it is estimated by annealed importance
+        sampling, which takes `chains` chains through `steps` temperatures. `exact=True` or `False` chooses the method.
         """
         options = {"exact": exact, "chains": chains, "steps": steps}
         try:

@@ -31,10 +31,10 @@ def _checkWidths(owner: str, name: str, value: Any) -> Any:
 
 @sealed
 class Upsample2D(Module):
-    """From (B, C, H, W) to (B, C, scale·H, scale·W). `scale` is an integer or (height, width).
+    """Enlarges images from (B, C, H, W) to (B, C, scale·H, scale·W). `scale` is an integer or (height, width).
 
-    "nearest" repeats each input. "linear" interpolates between the inputs' centres, as PyTorch's "bilinear" does
-    without `align_corners`.
+    The mode "nearest" repeats each pixel. "linear" interpolates between the pixels' centres, as PyTorch's "bilinear"
+    does without `align_corners`.
     """
 
     _inputKind = "floats"

@@ -53,15 +53,20 @@ class Views(dict[str, GPUArray]):
 
 @sealed
 class RNN(Module):
-    """A stack of recurrent layers over (T, B, insize), or (B, T, insize) with `layout="NTC"`.
+    """A stack of `layers` recurrent layers with `hsize` units each. `mode` is "relu", "tanh", "lstm" or "gru".
 
-    With `getSequences` the output has hsize·directions features at each step. Without, it is the last layer's final h,
-    (B, hsize), or the list [forward, reverse]. `dropout` acts between layers, in train mode.
+    The input is (T, B, insize), or (B, T, insize) with `layout="NTC"`. By default the output is the last layer's final
+    hidden state, (B, hsize); with `direction="bi"` it is a list of two, [forward, reverse]. With `getSequences`, the
+    output has the input's first two axes, and hsize·directions features at every step. In train mode, `dropout` acts
+    between the layers.
 
-    `rnn(x, lengths=None, state=None)` leaves the final state in `state`, and `backward(grad, stateGrad=None)` the
-    initial state's gradient in `stateGrad`. A state is (layers·directions, B, hsize), or for an LSTM a pair (h, c).
+    `rnn(x, lengths=None, state=None)` takes each sample's number of steps (B), and an initial state, which is zeros by
+    default. It leaves the final state in `rnn.state`. `rnn.backward(grad, stateGrad=None)` takes the final state's
+    gradient, and leaves the initial state's in `rnn.stateGrad`. A state is (layers·directions, B, hsize), or for an
+    LSTM a pair (h, c) of such arrays.
 
-    `W` holds all parameters, which start as U(±1/√hsize); `params` names its parts. docs/rnn.md has the equations.
+    One flat Variable, `W`, holds all the parameters, and starts as U(±1/√hsize). `params` names its parts. The
+    equations are those of PyTorch, and docs/rnn.md gives them.
     """
 
     _inputKind = "floats"
@@ -116,16 +121,17 @@ class RNN(Module):
 
     @property
     def params(self) -> list[dict[str, GPUArray]]:
-        """Views into `W`, at index layer·directions + direction.
+        """A list of dicts of views into `W`, with one dict at each index layer·directions + direction.
 
-        For each gate g there are "w" + g (hsize, inputs), "r" + g (hsize, hsize), and the biases "bw" + g and "br" + g.
-        The gates are i for relu and tanh; i, f, c and o for an LSTM; r, i and h for a GRU.
+        For each gate g, the keys are "w" + g for the input weights (hsize, inputs), "r" + g for the recurrent weights
+        (hsize, hsize), and "bw" + g and "br" + g for their biases. The gates are i for relu and tanh; i, f, c and o for
+        an LSTM; and r, i and h for a GRU. So "bwf" is a bias of an LSTM's forget gate.
         """
         return list(map(Views, self._stack.partsOf(dataOf(self, "W"))))
 
     @property
     def gradParams(self) -> list[dict[str, GPUArray]]:
-        """As `params`, over the gradient of `W`."""
+        """Views into the gradient of `W`, arranged as in `params`."""
         return list(map(Views, self._stack.partsOf(self._vars["W"].grad)))
 
     def dataShapeFrom(self, shape: Any) -> Any:

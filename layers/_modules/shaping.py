@@ -43,7 +43,7 @@ class Rearrangement(Module):
 
 @sealed
 class Identity(Rearrangement):
-    """y = x, for an array or a list."""
+    """Returns its input, an array or a list, unchanged."""
 
     def dataShapeFrom(self, shape: Any) -> Any:
         return list(map(self.dataShapeFrom, shape)) if isList(shape) else oneShape(self, shape)
@@ -66,7 +66,10 @@ class _View(Rearrangement):
 
 @sealed
 class Reshape(_View):
-    """A view of the input in `shape`, where 0 keeps the input's size on that axis, and one −1 takes what is left."""
+    """Returns a view of the input with another `shape`, which includes the batch axis.
+
+    A size of 0 keeps the input's size on that axis, and one size may be −1 to take what is left.
+    """
 
     shape = ShapeSetting(_checkShape)
 
@@ -86,7 +89,7 @@ class Reshape(_View):
 
 @sealed
 class Flatten(_View):
-    """A view of (B, …) as (B, n)."""
+    """Merges all axes after the first, and returns a view of (B, …) as (B, n)."""
 
     def dataShapeFrom(self, shape: Any) -> Shape:
         shape = oneShape(self, shape)
@@ -97,7 +100,7 @@ class Flatten(_View):
 
 @sealed
 class Transpose(Rearrangement):
-    """Axis i of the output is axis `axes[i]` of the input."""
+    """Reorders the axes: axis i of the output is axis `axes[i]` of the input."""
 
     axes = ShapeSetting(_checkAxes)
 

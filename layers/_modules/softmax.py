@@ -14,7 +14,10 @@ from layers._settings import ShapeSetting
 
 @sealed
 class SoftMax(Module):
-    """y = eˣ/Σeˣ along `axis`. CrossEntropy takes logits, so it needs no SoftMax before it."""
+    """Turns logits into probabilities: y = eˣ/Σeˣ along `axis`.
+
+    Do not put one before CrossEntropy, which takes logits.
+    """
 
     _inputKind = "floats"
     axis = ShapeSetting(hooks.toInteger)

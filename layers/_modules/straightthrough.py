@@ -20,9 +20,10 @@ class _Kind(StrEnum):
 
 @sealed
 class StraightThrough(Module):
-    """y = sign(x), with sign(0) = 0, or x rounded to a whole number, with ties to even.
+    """Quantises its input, and passes the gradient back unchanged, as if it computed y = x.
 
-    The true gradient is 0 almost everywhere, so the backward pass is that of y = x: it passes the gradient on.
+    The `kind` "sign" gives −1, 0 or 1. "round" gives the nearest whole number, with ties to even. The true gradient of
+    either is 0 almost everywhere, which would stop training.
     """
 
     _inputKind = "floats"

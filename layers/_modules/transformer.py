@@ -26,11 +26,18 @@ class _Norm(StrEnum):
 
 @sealed
 class TransformerBlock(Composite):
-    """x + attention(norm(x)) and then x + mlp(norm(x)), on (B, T, size). Without `normFirst`, each sum is normalised.
+    """One block of a transformer, from (B, T, size) to the same shape: self-attention, and then an MLP.
 
-    The MLP is down(activation(up(x))), or if `gated`, down(activation(gate(x))·up(x)), and is `hidden` wide, by default
-    4·size. `norm` is "layer" or "rms". `dropout` applies to both branches' results, and unless `attentionDropout` is
-    given, to the attention's weights. `mlpBias` is by default `useBias`. The rest is as in `Attention`.
+    It computes x = x + attention(norm(x)), and then x = x + mlp(norm(x)). With `normFirst=False` it computes
+    x = norm(x + attention(x)), and then x = norm(x + mlp(x)). `norm` is "layer" for LayerNorm, or "rms" for RMSNorm.
+
+    The MLP is down(activation(up(x))), or with `gated`, down(activation(gate(x))·up(x)). `up`, `gate` and `down` are
+    Linear layers, and have biases if `mlpBias` is true, which by default follows `useBias`. The MLP has `hidden`
+    features, by default 4·size.
+
+    `dropout` applies to the results of the attention and of the MLP. It also applies to the attention weights, unless
+    `attentionDropout` gives them another rate. The other settings, and the `lengths`, `mask` and `cache` of a call, are
+    those of `Attention`.
     """
 
     _inputKind = "floats"

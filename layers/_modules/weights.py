@@ -17,7 +17,17 @@ _mostWeights: ContextVar[float] = ContextVar("mostWeights", default=math.inf)
 
 
 class InitScheme(StrEnum):
-    """With n inputs and m outputs to a unit, and all times `wscale`. The default, None, is U(±√(3/n))."""
+    """The ways to draw a layer's initial weights, for a layer with n inputs and m outputs:
+
+      None        uniform between ±√(3/n), the default
+      xavier      uniform between ±√(6/(n + m))
+      he          normal with variance 2/n
+      gaussian    normal with variance 1
+      uniform     uniform between ±1
+      orthogonal  a random matrix whose rows or columns are orthonormal
+
+    The weights are then multiplied by the layer's `wscale`.
+    """
 
     xavier = "xavier"  # U(±√(6/(n + m)))
     he = "he"  # N(0, 2/n)

@@ -12,9 +12,11 @@ from layers._settings import Setting, checkKind
 
 
 class WeightAverage:
-    """`module` is a copy of `source` in eval mode. Each `update` moves its weights 1 − decay of the way to those.
+    """Keeps an exponential moving average of a module's weights, in a copy of that module.
 
-    Buffers are copied as they are. A half-precision source is averaged in float32, where small steps do not vanish.
+    The attribute `module` is the copy, which is in eval mode, and `source` is the original. Each `update` sets
+    average = decay·average + (1 − decay)·current, and copies Buffers as they are. A half-precision source is averaged
+    in float32, so that small steps are not rounded away.
     """
 
     _label = "WeightAverage"
@@ -31,14 +33,14 @@ class WeightAverage:
             self.module.calcMode("float32")
 
     def follow(self, optimizer: Optimizer) -> Self:
-        """From now on each of the optimizer's updates ends with one of this average, under a Trainer too."""
+        """Makes the optimizer call `update` after each of its steps, under a Trainer too. Returns this average."""
         checkKind(f"{self._label}.follow", "optimizer", optimizer, Optimizer)
         if self not in optimizer._followers:
             optimizer._followers, optimizer._versionToken = (*optimizer._followers, self), object()
         return self
 
     def update(self) -> None:
-        """One step, which can be recorded."""
+        """Moves the average one step towards the source's present weights. It can be recorded."""
         hooks.assume(self, "_versionToken")
         with hooks.scope(self._label):
             for average, current in self._pairs():

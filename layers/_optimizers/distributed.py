@@ -19,10 +19,13 @@ _DRAWS_PER_RANK = 1 << 44  # leaves room for a million ranks in a 64-bit count
 
 
 class DistributedOptimizer(Optimizer):
-    """Wraps any optimizer, whose attributes it passes through, and keeps the same weights on every rank of `group`.
+    """Wraps an optimizer for data-parallel training, so that every process of `group` keeps the same weights.
 
-    `setupOn` gives all ranks the Variables of rank 0, and each its own part of that rank's random streams.
-    `update` averages the gradients, and only then clips or unscales them.
+    `setupOn` copies the Variables of rank 0 to all ranks, and gives each rank its own part of rank 0's random streams.
+    `update(share=None)` averages the gradients over the ranks, and then runs the wrapped optimizer, so clipping and
+    loss scaling see the averages. `share` is this rank's part of the whole batch, by default 1/group.size.
+
+    Other attributes, such as `learnRate`, are those of the wrapped optimizer.
     """
 
     optimizer: Optimizer

@@ -21,11 +21,16 @@ _NEGLIGIBLE = 1e-30  # a smaller momentum becomes 0, before it decays into subno
 
 
 class Muon(AdamW):
-    """For a hidden matrix: m += (1 − μ)(g − m); p += learnRate·k·orthogonalised(g + μ(m − g)). The rest gets AdamW.
+    """Updates each hidden weight matrix along its orthogonalised momentum, and all other Variables by AdamW.
 
-    Hidden matrices are the weights of Linear and convolution layers, except an Embedder's table and those of the last
-    layer that has any. `where(name)` chooses others. k is √max(1, outputs/inputs), or with `matchAdamW`
-    0.2·√max(outputs, inputs), which lets it use the rate and the decay that suit AdamW.
+    For a matrix p with gradient g, m = momRate·m + (1 − momRate)·g. The direction is momRate·m + (1 − momRate)·g, or m
+    with `nesterov=False`. It is made nearly orthogonal by `iterations` Newton-Schulz steps, and then p +=
+    learnRate·k·direction. k is √max(1, outputs/inputs). With `matchAdamW` it is 0.2·√max(outputs, inputs), so that the
+    learning rate and decay that suit AdamW suit Muon too.
+
+    The hidden matrices are the weights of Linear and convolution layers, except an Embedder's table and those of the
+    last layer that has Variables. To choose them yourself, give `where`, a function from a Variable's name to a bool.
+    Other keywords are those of AdamW.
     """
 
     momRate = Setting(checkDecayRate)

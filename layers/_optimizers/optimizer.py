@@ -27,10 +27,14 @@ def _checkClipNorm(owner: str, name: str, value: float | None) -> float | None:
 
 
 class Optimizer:
-    """Updates a module's Variables: by a built-in rule in a fixed number of launches, or by a subclass's `updateVar`.
+    """The base class of all optimizers. Call `setupOn(module)` once, and `update()` after each backward pass.
 
-    Each rule works on g = c·rescaleGrad·grad − weightDecay·data, where c ≤ 1 brings the norm of all the rescaled
-    gradients together down to `clipNorm`. Half-precision parameters are updated through float32 master copies.
+    Every optimizer takes the keywords `weightDecay`, `clipNorm` and `rescaleGrad`, and applies its rule to the gradient
+    g = c·rescaleGrad·grad − weightDecay·data. Here c is 1, unless the norm of all the rescaled gradients together is
+    above `clipNorm`: then c brings it down to that. As g is a descent direction, the rules add it to the parameter p.
+    Half-precision parameters are updated through float32 master copies.
+
+    To write an optimizer, define `updateVar`, and `makeStates` if the rule keeps a state.
     """
 
     _rule: ClassVar[str | None] = None
@@ -57,7 +61,7 @@ class Optimizer:
 
     @property
     def learnRate(self) -> float:
-        """May be set between steps, recorded ones too."""
+        """The learning rate. It may be set between steps, even between replays of a recorded step."""
         return self._learnRate
 
     @learnRate.setter
@@ -83,23 +87,36 @@ class Optimizer:
         learnRate: GPUArray,
         step: GPUArray,
     ) -> None:
-        """A subclass's rule, for one Variable. It changes `data` and `states` in place, and returns nothing.
+        """Updates one Variable. Define it in a subclass, to change `data` and `states` in place and return nothing.
 
-        `data` is the Variable's, or its master copy. `grad` is g. `learnRate` includes the Variable's `lrMult`, and
-        `step` counts from 1. These two are 0-d, and all four have one dtype. The last three may be overwritten.
+        `data` is the Variable's values, or their float32 master copy. `grad` is the gradient g, after clipping and
+        weight decay. `states` are the arrays from `makeStates`. `learnRate` includes the Variable's `lrMult`, and
+        `step` counts from 1; both are 0-d arrays. `grad`, `learnRate` and `step` have the dtype of `data`, and may be
+        overwritten.
         """
         raise NotImplementedError(f"{self._label} does not define updateVar")
 
     def makeStates(self, var: Variable, data: GPUArray) -> Sequence[GPUArray]:
-        """New arrays of any shape and dtype, which `updateVar` gets at each step. `data` is as it will be there."""
+        """Returns the initial states of one Variable, which `updateVar` then gets at every step.
+
+        The states are a list of arrays of any shape and dtype, and by default there are none. `data` is the array that
+        `updateVar` will get.
+        """
         return ()
 
     def hasRuleFor(self, var: Variable) -> bool:
-        """Whether `updateVar` updates this Variable. In a subclass of a built-in optimizer, that updates the others."""
+        """Says whether `updateVar` is to update this Variable.
+
+        A subclass of a built-in optimizer may return False, to leave the Variable to the built-in rule.
+        """
         return self._rule is None or type(self).updateVar is not Optimizer.updateVar
 
     def decouplesDecay(self, var: Variable) -> bool:
-        """Whether `updateVar` gets a g without decay, and data that has lost learnRate·weightDecay·data already."""
+        """Says whether this Variable's weight decay is applied to its data, as in AdamW, and not to its gradient.
+
+        If so, `updateVar` gets a gradient without decay, and data from which learnRate·weightDecay·data has been
+        subtracted.
+        """
         return self._rule == "adamW"
 
     def _constants(self) -> tuple[float, float, float]:
@@ -107,7 +124,10 @@ class Optimizer:
         return 0.0, 0.0, 0.0
 
     def setupOn(self, module: Module) -> Self:
-        """Starts afresh on a module's Variables. Call it after `to`, `calcMode` and `setVar`."""
+        """Prepares to train the Variables of `module`, with all state reset, and returns the optimizer.
+
+        Call it again after the module's `to`, `calcMode` or `setVar`.
+        """
         if not isinstance(module, Module):
             raise ModuleTypeError(f"{self._label}.setupOn: got {type(module).__name__}, needs a Module")
         variables = module._distinctVars()
@@ -131,10 +151,11 @@ class Optimizer:
         return self
 
     def scaleLoss(self, cost: Cost, *others: Cost, initial: float = 2**16, growAfter: int = 2000) -> Self:
-        """Turns on dynamic loss scaling: the costs' gradients come multiplied by `lossScale`, which `update` undoes.
+        """Turns on dynamic loss scaling, which keeps small float16 gradients from becoming 0. Returns the optimizer.
 
-        Name every cost that feeds the module. A step whose gradients are not finite changes nothing and halves the
-        scale, and `growAfter` good steps in a row double it.
+        Name every cost that gives the module a gradient. Their gradients are then multiplied by `lossScale`, which
+        starts at `initial`, and `update` divides by it again. A step whose gradients are not finite is skipped, and
+        halves the scale. `growAfter` good steps in a row double it.
         """
         self._scaling = LossScaling(self._label, (cost, *others), initial, growAfter)
         self._startScaling()
@@ -153,7 +174,7 @@ class Optimizer:
         return float(self._planned().progress.lossScale) if self._scaling else 1.0
 
     def update(self) -> None:
-        """One step, from the gradients that the last `backward` left."""
+        """Updates the Variables by one step, from the gradients that the last `backward` left."""
         plan, growAfter = self._planned(), 0
         if self._scaling:
             self._scaling.checkCosts()
@@ -173,7 +194,7 @@ class Optimizer:
             follower.update()
 
     def zeroGradParams(self) -> None:
-        """Clears the gradients of the Variables that are trained, and any that `freeze` has left to the others."""
+        """Sets the Variables' gradients to 0. As `backward` replaces them, this is needed only if they accumulate."""
         plan = self._planned()
         if plan.clearer is None and len(plan.cleared) == len(plan.trained):
             plan.clearer = plan.updater

@@ -24,13 +24,16 @@ def _checkPositive(owner: str, name: str, value: float) -> float:
 
 
 class SGD(Optimizer):
-    """p += learnRate·g."""
+    """Plain gradient descent: each parameter p gets p += learnRate·g, for the gradient g that `Optimizer` describes."""
 
     _rule = "sgd"
 
 
 class MomentumSGD(Optimizer):
-    """m = momRate·m + learnRate·g; p += m."""
+    """Gradient descent with momentum: m = momRate·m + learnRate·g, and then p += m.
+
+    p is a parameter, and m starts at 0. `Optimizer` describes the gradient g and the other keywords.
+    """
 
     _rule = "momentum"
     momRate = Setting(checkReal, 0, 1)
@@ -44,13 +47,19 @@ class MomentumSGD(Optimizer):
 
 
 class NesterovSGD(MomentumSGD):
-    """m = momRate·m + learnRate·g; p += momRate·m + learnRate·g."""
+    """Gradient descent with Nesterov momentum: m = momRate·m + learnRate·g, and then p += momRate·m + learnRate·g.
+
+    p is a parameter, and m starts at 0. `Optimizer` describes the gradient g and the other keywords.
+    """
 
     _rule = "nesterov"
 
 
 class AdaGrad(Optimizer):
-    """v += g²; p += learnRate·g/(√v + ε)."""
+    """Scales each step by the sum of all squared gradients: v += g², and then p += learnRate·g/(√v + epsilon).
+
+    p is a parameter, and v starts at 0. `Optimizer` describes the gradient g and the other keywords.
+    """
 
     _rule = "adaGrad"
     epsilon = Setting(checkReal, 0)
@@ -64,7 +73,13 @@ class AdaGrad(Optimizer):
 
 
 class RMSProp(Optimizer):
-    """v = αv + (1 − α)g²; p += learnRate·g/(√v + ε)."""
+    """Scales each step by a moving average of the squared gradients:
+
+      v = alpha·v + (1 − alpha)·g²
+      p += learnRate·g/(√v + epsilon)
+
+    p is a parameter, and v starts at 0. `Optimizer` describes the gradient g and the other keywords.
+    """
 
     _rule = "rmsProp"
     alpha = Setting(checkDecayRate)
@@ -79,7 +94,14 @@ class RMSProp(Optimizer):
 
 
 class Adam(Optimizer):
-    """m = β₁m + (1 − β₁)g; v = β₂v + (1 − β₂)g²; p += learnRate·m̂/(√v̂ + ε), with m̂ = m/(1 − β₁ᵗ), v̂ = v/(1 − β₂ᵗ)."""
+    """Steps along a moving average of the gradients, scaled by a moving average of their squares. At step t:
+
+      m = beta1·m + (1 − beta1)·g
+      v = beta2·v + (1 − beta2)·g²
+      p += learnRate·(m/(1 − beta1ᵗ))/(√(v/(1 − beta2ᵗ)) + epsilon)
+
+    p is a parameter, and m and v start at 0. `Optimizer` describes the gradient g and the other keywords.
+    """
 
     _rule = "adam"
     beta1 = Setting(checkDecayRate)
@@ -97,13 +119,24 @@ class Adam(Optimizer):
 
 
 class AdamW(Adam):
-    """p −= learnRate·weightDecay·p, then Adam's step on a g without decay."""
+    """Adam with decoupled weight decay: p −= learnRate·weightDecay·p, and then Adam's step on a gradient without decay.
+
+    `weightDecay` is 0 unless it is given.
+    """
 
     _rule = "adamW"
 
 
 class AdaDelta(Optimizer):
-    """v = ρv + (1 − ρ)g²; d = g·√(u + ε)/√(v + ε); u = ρu + (1 − ρ)d²; p += learnRate·d."""
+    """Scales each step by the ratio of moving averages of the squared steps, u, and the squared gradients, v:
+
+      v = rho·v + (1 − rho)·g²
+      d = g·√(u + epsilon)/√(v + epsilon)
+      u = rho·u + (1 − rho)·d²
+      p += learnRate·d
+
+    p is a parameter, and u and v start at 0. `Optimizer` describes the gradient g and the other keywords.
+    """
 
     rho = Setting(checkDecayRate)
     epsilon = Setting(_checkPositive)

@@ -14,7 +14,10 @@ Schedule = Callable[[int], float]
 
 
 def stepSchedule(learnRate: float, every: int, factor: float = 0.1) -> Schedule:
-    """learnRate·factor^⌊step/every⌋."""
+    """Returns a schedule that starts at `learnRate`, and is multiplied by `factor` after each `every` steps.
+
+    A schedule is a function from the step number, which counts from 0, to a learning rate.
+    """
     learnRate = checkReal("stepSchedule", "learnRate", learnRate, 0)
     every = checkCount("stepSchedule", "every", every)
     factor = checkReal("stepSchedule", "factor", factor, 0)
@@ -26,7 +29,7 @@ def _stepped(learnRate: float, every: int, factor: float, step: int) -> float:
 
 
 def cosineSchedule(learnRate: float, steps: int, final: float = 0) -> Schedule:
-    """Half a cosine from `learnRate` to `final`, which it reaches at `steps` and keeps."""
+    """Returns a schedule that goes from `learnRate` to `final` along half a cosine in `steps` steps, and then stays."""
     learnRate = checkReal("cosineSchedule", "learnRate", learnRate, 0)
     steps = checkCount("cosineSchedule", "steps", steps)
     final = checkReal("cosineSchedule", "final", final, 0)
@@ -38,7 +41,10 @@ def _cosine(learnRate: float, steps: int, final: float, step: int) -> float:
 
 
 def warmUpSchedule(then: Schedule | float, steps: int) -> Schedule:
-    """A straight rise over `steps` steps to the first rate of `then`, a schedule or a constant, which starts there."""
+    """Returns a schedule that rises in a straight line for `steps` steps, and afterwards follows `then`.
+
+    `then` is a schedule or a constant rate. The rise ends at its first rate, and its own steps count from there.
+    """
     steps = checkCount("warmUpSchedule", "steps", steps, 0)
     after = then if callable(then) else stepSchedule(checkReal("warmUpSchedule", "then", then, 0), 1, 1)
     return partial(_warmedUp, after, steps)

@@ -21,7 +21,10 @@ _STATE = ".state."
 
 
 def saveCheckpoint(path: FilePath, module: Module, optimizer: Optimizer | None = None) -> None:
-    """Writes the weights, the optimizer's state and the random state. A failure leaves the old file whole."""
+    """Writes what is needed to resume training: the weights, the optimizer's state and the random state.
+
+    If writing fails, any old file is left as it was.
+    """
     _checkArguments("saveCheckpoint", module, optimizer)
     if optimizer is not None and not optimizer._writesFiles():
         return
@@ -38,7 +41,10 @@ def saveCheckpoint(path: FilePath, module: Module, optimizer: Optimizer | None =
 
 
 def loadCheckpoint(path: FilePath, module: Module, optimizer: Optimizer | None = None) -> None:
-    """Restores what `saveCheckpoint` wrote, on any device and in place. A file that does not fit changes nothing."""
+    """Restores what `saveCheckpoint` wrote into an existing module and optimizer, which may be on any device.
+
+    If the file does not fit them, an error is raised and nothing changes.
+    """
     _checkArguments("loadCheckpoint", module, optimizer)
     if optimizer is not None:
         optimizer._awaitFiles()

@@ -35,7 +35,10 @@ class Validator:
         targetAxis: Any = None,
         sampleWeights: Any = None,
     ) -> float:
-        """The measure over all samples, in eval mode. The arguments are those of `Trainer.trainFromHost`."""
+        """Runs the module on host data in batches, in eval mode, and returns the cost's measure over all samples.
+
+        The arguments are those of `Trainer.trainFromHost`.
+        """
         options = {"lengths": lengths, "sampleWeights": sampleWeights}
         dataset = datasetFor("Validator", self.module, data, dataAxis, options)
         dataset.addTargets(target, targetAxis, self.cost)
@@ -54,7 +57,11 @@ class Validator:
 
 
 def predict(module: Module, data: Any, batchsize: int = 128, *, lengths: Any = None, dataAxis: Any = None) -> Any:
-    """The module's output for host data, in eval mode: a NumPy array, or lists of them where it gives lists."""
+    """Runs `module` on host data in batches, in eval mode, and returns the outputs as one NumPy array.
+
+    A module that gives a list of arrays gives a list of NumPy arrays. `lengths` and `dataAxis` are as in
+    `Trainer.trainFromHost`.
+    """
     checkKind("predict", "module", module, Module)
     batchsize = checkCount("predict", "batchsize", batchsize)
     dataset = datasetFor("predict", module, data, dataAxis, {"lengths": lengths})

@@ -50,10 +50,14 @@ class GPTTrunk(Composite):
 
 
 class GPT(LanguageModel):
-    """GPT-2's architecture, from ids (B, T) to the next tokens' logits (B, T, vocabsize), for T up to `context`.
+    """A language model with GPT-2's architecture and random weights.
 
-    It has `depth` blocks of width `size`, and the head shares the tokens' table. Weights start as N(0, 0.02²), and
-    those that write to the residual stream √(2·depth) times smaller. Biases start at 0.
+    It maps token ids (B, T) to the logits of each next token, (B, T, vocabsize), for T up to `context`. It has `depth`
+    transformer blocks, each `size` wide with `heads` attention heads. The output layer shares its weights with the
+    token embedding.
+
+    Weights start as N(0, 0.02²). Those of the last Linear layer of each attention and MLP are √(2·depth) times smaller.
+    Biases start at 0.
     """
 
     def __init__(self, vocabsize: int, context: int, depth: int, heads: int, size: int, dropout: float = 0) -> None:

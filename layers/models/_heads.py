@@ -20,6 +20,7 @@ class Model(Composite):
 
 class ImageModel(Model):
     def forward(self, pixels: GPUArray) -> GPUArray:
+        """Returns the logits (B, classes) for images (B, channels, H, W). Call the model to run it."""
         logits: GPUArray = self.head(self.trunk(pixels))
         return logits
 

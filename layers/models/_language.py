@@ -31,6 +31,11 @@ class LanguageModel(Model):
         types: GPUArray | None = None,
         cache: KVCache | None = None,
     ) -> GPUArray:
+        """Returns the logits (B, T, vocabsize) of the token that follows each of `ids` (B, T).
+
+        Call the model to run it. `lengths` (B) count the tokens that are not padding. With a `cache`, the ids continue
+        the texts that it holds.
+        """
         logits: GPUArray = self.head(self.trunk(ids, lengths=lengths, types=types, cache=cache))
         return logits
 
@@ -44,11 +49,15 @@ class LanguageModel(Model):
         topP: float | None = None,
         stopAt: int | Iterable[int] | None = None,
     ) -> list[Any]:
-        """Up to `count` new ids that continue `prompt`, a list of ids; or, for a list of prompts, a list for each.
+        """Continues `prompt`, a list of token ids, and returns a list of up to `count` new ids.
 
-        At `temperature` 0 each is the likeliest token. Otherwise it is drawn from softmax(logits/temperature), cut to
-        the `topK` likeliest, and then to the fewest whose probabilities reach `topP`. A text ends with its first id
-        that is in `stopAt`, which is `endTokens` by default; with `()` none does. It runs as in eval mode.
+        Given a list of prompts, it returns a list of ids for each. The model runs as in eval mode.
+
+        At `temperature` 0, each new token is the likeliest one. Otherwise it is drawn from softmax(logits/temperature),
+        restricted to the `topK` likeliest tokens, and then to the fewest whose probabilities add up to `topP`.
+
+        A text ends after its first id that is in `stopAt`, by default the model's `endTokens`. With `stopAt=()` no text
+        ends early.
         """
         run = Generation("generate", self, prompt, count, stopAt, temperature=temperature, topK=topK, topP=topP)
         return run.texts()
@@ -63,7 +72,7 @@ class LanguageModel(Model):
         topP: float | None = None,
         stopAt: int | Iterable[int] | None = None,
     ) -> Iterator[Any]:
-        """As `generate`, but yields each id when it is known.
+        """Works as `generate` does, but returns an iterator that yields each new id as soon as it is known.
 
         For a list of prompts it yields a list at each step, with None for the texts that have ended.
         """

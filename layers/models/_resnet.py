@@ -73,9 +73,10 @@ def pooledClassifier(size: int, classes: int) -> Sequential:
 
 
 class ResNet(ImageModel):
-    """The network of 18, 34 or 50 layers, from pixels (B, 3, H, W) to logits (B, classes).
+    """A residual network with a `depth` of 18, 34 or 50 layers, from images (B, 3, H, W) to logits (B, classes).
 
-    The convolutions start as N(0, 2/n), where n is their output maps times their window's size.
+    The weights are random. Those of a convolution start as N(0, 2/n), where n is its number of output maps times the
+    number of pixels in its window.
     """
 
     def __init__(self, depth: int, classes: int) -> None:

@@ -19,11 +19,14 @@ _FAMILIES = [bert.FAMILY, distilbert.FAMILY, gpt2.FAMILY, llama.FAMILY, resnet.F
 
 
 def fromPretrained(nameOrFolder: str | os.PathLike[str], *, dtype: Any = "float32", classes: int | None = None) -> Any:
-    """A BERT, DistilBERT, GPT-2, Llama, ResNet or ViT model that transformers has saved, as a Module in eval mode.
+    """Loads a BERT, DistilBERT, GPT-2, Llama, ResNet or ViT model that transformers has saved.
 
     It is read from a folder with config.json and safetensors files, or else fetched by name from the Hugging Face Hub.
-    `net(ids, lengths=None, types=None)` or `net(pixels)` gives the first output of the class that the config names.
-    `classes` gives it a new head with that many logits for each sample; or for each token, if it is a token classifier.
+    The result is a Module in eval mode that computes in `dtype`. `net(ids, lengths=None, types=None)` or `net(pixels)`
+    returns the first output of the transformers class that the config names.
+
+    For fine-tuning, `classes` gives the model a new, untrained head with that many logits for each sample; or for each
+    token, if it is a token classifier.
     """
     dtype = hooks.toDtype("fromPretrained", dtype, hooks.FLOATS)
     classes = None if classes is None else checkCount("fromPretrained", "classes", classes)
