@@ -2,7 +2,7 @@
 
 import re
 
-import layers
+import layers.models
 from layers._settings import Setting
 
 project = html_title = "gpublas"
@@ -17,7 +17,12 @@ myst_heading_anchors = 3
 default_role = "literal"  # as in Markdown
 
 _FOREIGN_BASES = "BaseEstimator, BaseException, str, int, tuple, dict, Enum"
-autodoc_default_options = {"members": True, "undoc-members": True, "inherited-members": _FOREIGN_BASES}
+autodoc_default_options = {
+    "members": True,
+    "undoc-members": True,
+    "inherited-members": _FOREIGN_BASES,
+    "special-members": "__call__",
+}
 autodoc_typehints = "none"
 toc_object_entries_show_parents = "hide"
 
@@ -36,11 +41,14 @@ def _asPlainText(app, what, name, thing, options, lines):
 
 
 def _isSaidElsewhere(app, what, name, thing, skip, options):
-    """Every layer has Module's methods, and so on; and a layer's settings are its constructor's arguments."""
-    bases = layers.Module, layers.Cost, layers.Optimizer
-    kind = getattr(layers, app.env.current_document.autodoc_class, None) if what == "class" else None
+    """Every layer has Module's methods, and so on; and a class's own docstring covers its settings and its fields."""
+    bases = layers.Module, layers.Cost, layers.Optimizer, layers.Variable
+    owner = app.env.current_document.autodoc_class if what == "class" else ""
+    kind = getattr(layers, owner, None) or getattr(layers.models, owner, None)
     isInherited = kind and any(kind is not base and issubclass(kind, base) and hasattr(base, name) for base in bases)
-    return True if isInherited or isinstance(thing, Setting) else None
+    isField = isinstance(thing, Setting) or (kind and name in ("calctype", "module", "recompute"))
+    isField = isField or str(getattr(thing, "__doc__", "")).startswith("Alias for field")  # of a NamedTuple
+    return True if isInherited or isField or (name == "__call__" and not thing.__doc__) else None
 
 
 def setup(app):

@@ -67,6 +67,8 @@ class Module(Tree):
     Assign a Variable to an attribute to add it to the layer. `layer.W` then gives its data, and assigning an array to
     `layer.W` copies the values in. A layer that is held in a public attribute, or in a list, tuple or dict there, is a
     child: it is trained, saved and moved with its parent.
+
+    `calctype` is the dtype that the layer computes in, and `train` says whether it is in train mode.
     """
 
     inData: Data = _result("inData")

@@ -33,11 +33,11 @@ class Structure:
 liveVariables: "WeakSet[Variable]" = WeakSet()
 
 
-def _multiplier(name: str) -> Any:
+def _multiplier(name: str, doc: str) -> Any:
     def assign(var: "Variable", value: float) -> None:
         var._change(**{f"_{name}": checkReal("Variable", name, value)})
 
-    return property(attrgetter(f"_{name}"), assign)
+    return property(attrgetter(f"_{name}"), assign, doc=doc)
 
 
 class Variable:
@@ -59,8 +59,8 @@ class Variable:
     _isNewHead = False  # drawn for a pretrained model, whose files cannot give it again
     _data: GPUArray
     _gradReq: GradReq
-    lrMult: float = _multiplier("lrMult")
-    wdMult: float = _multiplier("wdMult")
+    lrMult: float = _multiplier("lrMult", "The factor by which optimizers multiply their learning rate for it.")
+    wdMult: float = _multiplier("wdMult", "The factor by which optimizers multiply their weight decay for it.")
 
     def __init__(
         self, data: Any, name: str | None = None, gradReq: str = "write", lrMult: float = 1, wdMult: float = 1
