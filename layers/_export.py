@@ -16,6 +16,7 @@ from layers._storage.tensorfile import FilePath
 from layers._training.axes import sampleAxes
 from layers._training.columns import leavesOf, mapLeaves
 from layers._training.dataset import inMode
+from layers._training.hostdata import arrayOf, inputsOf, isArray
 from layers._training.route import hasTimeAxis
 
 Axes = dict[int, str]
@@ -40,10 +41,14 @@ def exportONNX(
     from gpublas import onnx  # it would slow every import of layers
 
     checkKind("exportONNX", "module", module, Module)
-    if not _isData(example):
+    if not (isinstance(example, (list, tuple)) or isArray(example) or _isData(example)):
         raise ModuleTypeError(
             f"exportONNX: got {hooks.brief(example)} for the example, needs an array or a list of them"
         )
+    if not _isData(example):
+        example = inputsOf("exportONNX", module, example)
+    if options.get("lengths") is not None and not _isData(options["lengths"]):
+        options["lengths"] = arrayOf("exportONNX", "lengths", options["lengths"])
     given = {"input": example} | {name: value for name, value in options.items() if _isData(value)}
     inputs = {name: _onDevice(module, x) for key, tree in given.items() for name, x in _named(key, tree).items()}
 

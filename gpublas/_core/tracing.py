@@ -30,6 +30,9 @@ class Follower(tape.Watcher):
         """Called from another thread, whose work it cannot follow. Raises if that work would lose a gradient."""
         raise NotImplementedError
 
+    def slicing(self, item: slice, size: int) -> None:
+        """An axis of this size is being sliced. The view will not show a bound that lies beyond the axis."""
+
 
 def follower() -> Follower | None:
     """The thread's innermost one."""

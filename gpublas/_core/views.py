@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from gpublas._core.layout import Layout, Shape, toAxis
+from gpublas._core.tape import watchers
+from gpublas._core.tracing import follower
 from gpublas._errors import brief
 
 
@@ -42,6 +44,8 @@ def indexed(layout: Layout, key: Any) -> tuple[Layout, int]:
             axis += skipped
         elif isinstance(item, slice):
             picked = range(layout.shape[axis])[item]
+            if watchers and (found := follower()):
+                found.slicing(item, layout.shape[axis])
             shape.append(len(picked))
             strides.append(layout.strides[axis] * (picked.step if len(picked) > 1 else 1))
             offset += layout.strides[axis] * picked.start

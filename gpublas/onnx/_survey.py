@@ -6,13 +6,14 @@ from typing import Any
 from gpublas import gpuarray
 from gpublas._core.array import GPUArray
 from gpublas.onnx._merging import checkNumbers, checkOperations, merged
-from gpublas.onnx._sizes import ExportError
+from gpublas.onnx._sizes import FIX_THE_SIZE, ExportError
 from gpublas.onnx._trace import Place, Trace, Weight, traceOf
 
 Sizes = dict[str, int]
 """The size of each free axis, by its name."""
 
 _JOINT_TRACES = 5  # in which all sizes change at once
+_FARTHEST = 8192  # the largest size that is traced in order to pass a slice's bound
 
 
 def _sizesToTry(name: str, given: int) -> Iterator[int]:
@@ -80,6 +81,21 @@ class Survey:
                     break
         return [size for size, count in ones.items() if count == min(ones.values())] or [base[name]]
 
+    def _passSlices(self, base: Sizes, name: str, sizes: list[int]) -> None:
+        """Traces beyond each fixed bound, as in `x[:, -512:]`, that these sizes of one axis have not reached."""
+        small, large = (self._traced(base | {name: size}) for size in (min(sizes), max(sizes)))
+        if not (small and large):
+            return
+        fixed = {bound for bound, _ in small.overhangs}
+        for bound, reached in sorted(large.overhangs - small.overhangs):
+            if bound in fixed:
+                needed = max(bound, bound * max(sizes) // max(reached, 1))  # the sliced axis may be a strided one
+                if needed > _FARTHEST:
+                    cure = f"{FIX_THE_SIZE}, or give an example that passes the bound"
+                    raise ExportError(f"a slice ends at {bound}, beyond the sizes of {name!r} that are traced. {cure}")
+                for margin in (5, 12):
+                    self._traced(base | {name: needed + margin})
+
     def merged(self) -> Trace:
         base = dict(self._given)
         for name in base:
@@ -89,6 +105,7 @@ class Survey:
             self._traced({name: sizes[turn % len(sizes)] for name, sizes in choices.items()})
         for name in base:
             self._traced(base | {name: 1})
+            self._passSlices(base, name, choices[name])
 
         traces = [self.example, *filter(None, self._traces.values())]
         # Where a size that varies is 1, strides say nothing and copies are skipped, so those traces are only checks.

@@ -30,6 +30,7 @@ from gpublas.onnx._sizes import ExportError, Size
 _LIKES = gpuarray.empty_like, gpuarray.zeros_like, gpuarray.ones_like, gpuarray.full_like
 _TRACED_THROUGH: set[object] = {broadcast_to, *_LIKES}
 _HARMLESS_ACCESS = ("an upload", "a wait")
+_NO_BOUND = 2**31 - 1  # a slice up to this or more means the whole axis
 
 
 class Place(NamedTuple):
@@ -70,6 +71,7 @@ class Trace(NamedTuple):
     steps: list[Step]
     outputs: dict[str, Place]
     axes: dict[str, dict[int, str]]
+    overhangs: frozenset[tuple[int, int]] = frozenset()  # each slice's bound that lay beyond its axis, and that size
 
     @property
     def inputShapes(self) -> list[tuple[Size, ...]]:
@@ -104,7 +106,8 @@ def traceOf(
         raise ExportError(f"the function returned {brief(outputs)}, needs a dict of one or more arrays")
     if clashes := outputs.keys() & inputs.keys():
         raise ExportError(f"an input and an output are both called {min(clashes)!r}")
-    return Trace(watcher.memories, watcher.steps, {name: watcher.placeOf(x) for name, x in outputs.items()}, axes)
+    places = {name: watcher.placeOf(x) for name, x in outputs.items()}
+    return Trace(watcher.memories, watcher.steps, places, axes, frozenset(watcher.overhangs))
 
 
 class _Allocation(NamedTuple):
@@ -117,6 +120,7 @@ class _Watcher(Follower, tape.Scoped):
     def __init__(self, inputs: dict[str, GPUArray], weights: Sequence[Weight]) -> None:
         self.memories: list[Memory] = []
         self.steps: list[Step] = []
+        self.overhangs: set[tuple[int, int]] = set()
         self.refusal: ExportError | None = None
         self._weights: dict[int, list[Weight]] = {}
         self._allocations: dict[int, _Allocation] = {}  # of this call, by serial number
@@ -230,6 +234,10 @@ class _Watcher(Follower, tape.Scoped):
             if operand.array.size and (serial in self._computed or isChanged):
                 self._refuse(f"the kernel {launch.call} has no counterpart in ONNX")
         super().launch(launch, head, arrays)
+
+    def slicing(self, item: slice, size: int) -> None:
+        bounds = (abs(int(bound)) for bound in (item.start, item.stop) if bound is not None and not self._running)
+        self.overhangs.update((bound, size) for bound in bounds if size < bound < _NO_BOUND)
 
     def hostAccess(self, what: str) -> None:
         if what not in _HARMLESS_ACCESS:

@@ -5,6 +5,7 @@ import threading
 
 import numpy as np
 import onnx
+import pandas
 import pytest
 
 import gpublas
@@ -307,6 +308,16 @@ def test_running_statistics_are_not_moved_by_the_traces(path):
 def test_bad_arguments_are_refused(example, axes, message, path):
     with pytest.raises(ValueError, match=message):
         exportONNX(Linear(3, 2), example, path, axes=axes)
+
+
+def test_the_example_may_be_what_predict_takes(path):
+    net = Linear(3, 2)
+    for example in (X.tolist(), pandas.DataFrame(X)):
+        exportONNX(net, example, path)
+        assertAgrees(session(path), net, sample((5, 3)))
+    net = RNN(3, 2, layout="NTC")
+    exportONNX(net, SEQUENCES, path, lengths=[6, 4])
+    assertAgrees(session(path), net, sample((3, 5, 3)), lengths=np.int64([5, 1, 2]))
 
 
 def test_without_the_package_the_error_names_the_extra(path, monkeypatch):

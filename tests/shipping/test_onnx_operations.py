@@ -1,6 +1,7 @@
 """Each rule of the ONNX exporter, and views and writes in place, on an input (batch, time, 4) of other sizes."""
 
 import math
+import sys
 
 import numpy as np
 import pytest
@@ -191,6 +192,34 @@ def test_an_axis_may_be_shorter_than_a_cut_or_a_shift(device, function, tmp_path
     runner = session(tmp_path / "file")
     for length in (1, 2, 3, 10):
         assertAgrees(runner, function, sample((3, length, 4)))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x[:, -512:] * 2,
+        lambda x: [x[:, :300] + 1, x[:, :400, :9].sum(1)],
+        lambda x: x[:, : sys.maxsize] + x[:, : 2 * x.shape[1]],
+        lambda x: x[:20] + 1,
+    ],
+)
+def test_a_slice_may_end_beyond_the_usual_traces(device, function, tmp_path):
+    export(named(function), {"x": gpuarray.to_gpu(sample((2, 6, 4)))}, tmp_path / "file", axes=AXES)
+    runner = session(tmp_path / "file")
+    for shape in ((3, 10, 4), (2, 350, 4), (23, 700, 4)):
+        assertAgrees(runner, function, sample(shape))
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: x[:, :10_000] * 2, "a slice ends at 10000, beyond the sizes of 'time'"),
+        (lambda x: x[:, ::2][:, :200] + 1, "200 for batch=2, time=405, and no simple formula"),
+    ],
+)
+def test_a_far_slice_that_cannot_be_followed_is_refused(function, message, tmp_path):
+    with pytest.raises(ExportError, match=message):
+        export(named(function), {"x": gpuarray.ones((2, 6, 4))}, tmp_path / "file", axes=AXES)
 
 
 def test_a_size_that_the_file_has_wrong_does_not_move_into_the_batch(tmp_path):
