@@ -247,10 +247,11 @@ class Dataset:
     def _checkCount(self, name: str, column: Column) -> None:
         if len(column) != self.count:
             first = self.columns[0]
+            layout = ', and an RNN takes batch-first data with layout="NTC"' if first.axis == 1 else ""
             raise ModuleError(
                 f"{self.owner}: data of shape {first.shapeFor(self.count)} has {self.count} samples along "
                 f"axis {first.axis}, but {name} of shape {column.shapeFor(len(column))} has {len(column)} "
-                f"along axis {column.axis}; dataAxis= and targetAxis= choose other axes"
+                f"along axis {column.axis}; dataAxis= and targetAxis= choose other axes{layout}"
             )
 
 

@@ -6,6 +6,8 @@ from typing import Any
 
 from gpublas import record
 from gpublas.training import turnsToHost
+from layers._core.module import Module
+from layers._training.drift import Drift
 from layers._training.sources import Job
 from layers._training.unread import preserveOwnArrays, sparingly
 
@@ -13,20 +15,26 @@ _SMALL = 1 << 18  # bytes
 
 
 class _Watched:
-    """Calls a function, and remembers whether it has ever read, uploaded or waited."""
+    """Calls a function, and remembers whether it has ever read, uploaded or waited.
 
-    def __init__(self, function: Callable[..., object]) -> None:
-        self._function, self.usesHost = function, False
+    If it has not, it will be replayed, so there is a warning where its Python must run each time.
+    """
+
+    def __init__(self, module: Module, function: Callable[..., object]) -> None:
+        self._function, self._drift, self.usesHost = function, Drift(module), False
 
     def __call__(self, *arguments: Any) -> None:
-        self.usesHost |= turnsToHost(self._function, *arguments)
+        with self._drift.watching():
+            self.usesHost |= turnsToHost(self._function, *arguments)
+        if self._drift.found and not self.usesHost:
+            self._drift.warn()
 
 
 class Replayed:
     """Records a function. Once a call of it has read, uploaded or waited, all later calls run eagerly."""
 
     def __init__(self, job: Job, function: Callable[..., object], recordable: bool) -> None:
-        self._eager, self._watched = partial(job.run, function), _Watched(function)
+        self._eager, self._watched = partial(job.run, function), _Watched(job.module, function)
         self._plain = record(self._watched, strict=False)
         self._unkept = partial(_withoutResults, job, self._plain.reset, self._watched)
         self._optimized = record(self._unkept, optimize=True, strict=False)

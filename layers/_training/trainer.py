@@ -16,7 +16,7 @@ from layers._settings import Setting, checkCount, checkKind
 from layers._training.hostdata import isArray
 from layers._training.session import Session, Settings
 from layers._training.sources import ArraySource, IterableSource, Job, Source, checkIterable
-from layers._training.validation import BestWeights
+from layers._training.validation import BestWeights, warnIfWithoutLengths
 
 
 def _checkFunction(owner: str, name: str, function: Callable[..., Any] | None) -> Callable[..., Any] | None:
@@ -141,6 +141,8 @@ class Trainer:
         """
         epochs, axes = checkCount("Trainer", "epochs", epochs, 0), {"dataAxis": dataAxis, "targetAxis": targetAxis}
         options = axes | {"lengths": lengths, "sampleWeights": sampleWeights}
+        if lengths is not None:
+            warnIfWithoutLengths(_later(self, "validation"))
         return _train(self, lambda job: ArraySource(job, data, target, options, self.shuffle), epochs, axes)
 
     def _hasLaterSettings(self) -> bool:

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import warnings
 from contextlib import ExitStack, suppress
 from itertools import chain
 from typing import Any
@@ -25,7 +26,7 @@ class Validation(ExitStack):
         self._job = job = job._replace(owner="Trainer, validation", cost=_apart(job.cost), accumulate=1)
         self._errors = Errors(job.cost, job.team, job.module.device)
         self._source: Source
-        if isinstance(given, tuple) or (isinstance(given, list) and any(map(isArray, given))):
+        if _isArrays(given):
             data, target, options = unpacked("Trainer", "validation", given)
             self._source = arrays = self.enter_context(ArraySource(job, data, target, axes | options, shuffles=False))
             arrays.tryOut()  # rather than after an epoch of training
@@ -57,6 +58,18 @@ class Validation(ExitStack):
         error = self._errors.mean(samples)
         measures, weights = map(sum, zip(*team.gather((measures, weights), "the end of a validation"), strict=True))
         return {"validationError": error, "validationMeasure": measures / weights if weights else math.nan}
+
+
+def _isArrays(given: Any) -> bool:
+    """Whether the held-out data are (data, target), and not an iterable of batches."""
+    return isinstance(given, tuple) or (isinstance(given, list) and any(map(isArray, given)))
+
+
+def warnIfWithoutLengths(given: Any) -> None:
+    """For a training that has lengths, since the validation would then take its padding for data."""
+    if _isArrays(given) and "lengths" not in unpacked("Trainer", "validation", given)[2]:
+        message = "Trainer: the training data have lengths and the validation data have none, so their padding counts"
+        warnings.warn(f"{message}; pass validation=(data, target, {{'lengths': …}})", RuntimeWarning, stacklevel=3)
 
 
 def _apart(cost: Cost) -> Cost:
