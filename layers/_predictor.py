@@ -56,6 +56,7 @@ class Predictor:
         return self._snapshot.calctype
 
     def __call__(self, data: Data, **options: Any) -> Data:
+        """Runs the module on `data`, a GPUArray or a list of them, and returns its output in new arrays."""
         data = mapArrays("Predictor", data, lambda array: array)
         for name, value in options.items():
             if not self._snapshot._takesOption(name):

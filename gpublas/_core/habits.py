@@ -56,6 +56,8 @@ _FUNCTIONS = _table(
         "median percentile quantile": "index gpublas.sort(x)",
         "nan_to_num nansum nanmean nanmax nanmin": "replace NaN with gpublas.where(gpublas.isnan(x), value, x)",
         "allclose isclose array_equal": "call np.{}, which reads the arrays to the host",
+        "relu gelu silu": "use the layer Activation('{}')",
+        "pad": "call gpublas.concatenate, or use the layer Pad",
         "real imag conj conjugate angle complex64 complex128 fft": NO_COMPLEX,
     }
 )
@@ -71,6 +73,20 @@ _DRAWS = _table(
     }
 )
 
+_FACTORISATIONS = _table(
+    {
+        "norm vector_norm": "call gpublas.norm",
+        "det": "call slogdet, whose sign times gpublas.exp(logabsdet) is the determinant",
+        "eigvalsh": "call eigh(a).eigenvalues",
+        "svdvals": "call svd(a, compute_uv=False)",
+        "matrix_rank cond": "work it out from svd(a, compute_uv=False)",
+        "eig eigvals": "call eigh for a symmetric matrix; others can have complex eigenvalues",
+        "matmul multi_dot matrix_power": "write x @ y",
+    }
+)
+
+_OF_MODULES = {"gpublas.random": _DRAWS, "gpublas.linalg": _FACTORISATIONS}
+
 METHODS = _table(
     {
         "argsort clip cumprod diagonal nonzero repeat round searchsorted swapaxes take": "call gpublas.{}(x, ...)",
@@ -82,6 +98,7 @@ METHODS = _table(
         "view": "call x.reshape(shape); the bytes cannot be seen as another dtype",
         "itemsize": "use x.dtype.itemsize",
         "detach": "call layers.stopGradient(x)",
+        "data grad gradReq lrMult wdMult": "a layer's attribute gives only a Variable's values, so use getVar(name).{}",
     }
 ) | {
     name: _FUNCTIONS[name]
@@ -186,7 +203,7 @@ _UFUNCS = [
 
 def refuseAttribute(module: str, name: str) -> NoReturn:
     """For a module's `__getattr__`."""
-    advice = (_DRAWS if module.endswith("random") else _FUNCTIONS).get(name)
+    advice = _OF_MODULES.get(module, _FUNCTIONS).get(name)
     raise AttributeError(f"module {module!r} has no attribute {name!r}" + (f"; {advice}" if advice else ""))
 
 
@@ -198,6 +215,9 @@ class MissingMethod:
 
     def __get__(self, array: object, kind: type | None = None) -> NoReturn:
         raise AttributeError(f"GPUArray has no attribute {self._name!r}; {METHODS[self._name]}")
+
+    def __set__(self, array: object, value: object) -> NoReturn:
+        self.__get__(array)
 
 
 def checkKeywords(function: Callable[..., Any], keywords: tuple[str, ...]) -> None:

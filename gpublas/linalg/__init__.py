@@ -5,7 +5,8 @@ integers and a mix of the two become float64. Any view will do, no input is over
 C-contiguous arrays. A call may wait for the device, so it cannot be recorded.
 """
 
-from typing import Any, Literal, NamedTuple, overload
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, overload
 
 import numpy as np
 from numpy.linalg import LinAlgError
@@ -13,6 +14,7 @@ from numpy.linalg import LinAlgError
 from gpublas._core import tape
 from gpublas._core.array import GPUArray, allocate
 from gpublas._core.dtypes import FLOATS, DType, float32, float64, int32
+from gpublas._core.habits import refuseAttribute
 from gpublas._core.launch import planner
 from gpublas._core.layout import Layout, Shape
 from gpublas._core.tracing import operation
@@ -269,3 +271,7 @@ def _checkFinite(call: str, a: GPUArray, lowerOnly: bool = False) -> None:
     """On NaN or inf the libraries' iterations differ: one fails, another reports success, and another never ends."""
     if not isfinite(a).min() and not (lowerOnly and isfinite(triangleOf(a, lower=True)).min()):
         raise LinAlgError(f"{call}: a holds NaN or inf, on which the iteration cannot converge")
+
+
+if not TYPE_CHECKING:  # a type checker would take any name as valid
+    __getattr__ = partial(refuseAttribute, __name__)

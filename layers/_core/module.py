@@ -104,7 +104,8 @@ class Module(Tree):
 
     def updateData(self, data: Data) -> None:
         """Computes the output and stores it in `self.data`. Define it in a subclass, and call the layer to run it."""
-        raise NotImplementedError(f"{self._label} does not define updateData")
+        cure = "; to write only forward, subclass Composite" if hasattr(type(self), "forward") else ""
+        raise NotImplementedError(f"{self._label} does not define updateData{cure}")
 
     def updateGrad(self, grad: Data) -> None:
         """Computes the input's gradient from `grad`, the output's gradient, and stores it in `self.grad`."""

@@ -11,6 +11,7 @@ from layers._core.checks import ModuleError, ModuleTypeError, labelOf
 from layers._core.children import childrenIn
 from layers._core.variable import Structure, Variable
 from layers._display import describe
+from layers._habits import adviceOn
 from layers._storage.released import assignedChildren
 
 RESULTS = {"inData": "_boundInData", "data": "_boundData", "grad": "_boundGrad", "forBackward": "_boundForBackward"}
@@ -47,7 +48,7 @@ class Tree:
             raise AttributeError(f"{type(self).__name__} has no {name!r}: its __init__ must call super().__init__()")
         if name in self._vars:
             return self._vars[name].data
-        raise AttributeError(f"{self._label} has no attribute {name!r}")
+        raise AttributeError(f"{self._label} has no attribute {name!r}{adviceOn(name)}")
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in RESULTS:  # several times in each step

@@ -23,7 +23,10 @@ class _Pointwise(JointCost):
     def _check(self, pred: Data, target: Data) -> None:
         checkSingle(self._label, pred, target)
         if target.shape != pred.shape:
-            raise ModuleError(f"{self._label}: the prediction has shape {pred.shape} but the target {target.shape}")
+            cure = "; give the target a last axis with target[..., None]" if pred.shape == (*target.shape, 1) else ""
+            raise ModuleError(
+                f"{self._label}: the prediction has shape {pred.shape} but the target {target.shape}{cure}"
+            )
         if target.dtype != pred.dtype and (target.dtype in hooks.FLOATS or self._targetKind == "floats"):
             raise ModuleTypeError(
                 f"{self._label}: the prediction is {pred.dtype} but the target {target.dtype}; "

@@ -94,6 +94,8 @@ class LayerTracer(autodiff.Tracer[Slot]):
             output = self.aside(Module.__call__, layer, data, **options, **({} if state is None else {"state": state}))
         except Exception as error:
             nameChild(error, self.owner, layer)
+            if isinstance(error, TypeError):
+                _noteOtherDtypes(error, self.owner, layer)
             raise
         finally:
             self._inside = None
@@ -290,3 +292,12 @@ def _variablesByMemory(epoch: object) -> dict[Hashable, WeakSet[Variable]]:
     for var in list(liveVariables):
         found.setdefault(autodiff.serialOf(var.data), WeakSet()).add(var)
     return found
+
+
+def _noteOtherDtypes(error: TypeError, owner: Module, layer: Module) -> None:
+    """A Variable that is made from NumPy's numbers is float64, and so makes its Composite compute in that."""
+    if others := [name for name, var in owner._vars.items() if var._learns and var.data.dtype != layer.calctype]:
+        error.add_note(
+            f"The Variable {others[0]!r} of {owner._label} is {owner.calctype}, but {layer._label} computes in "
+            f"{layer.calctype}. calcMode('{layer.calctype}') on {owner._label} converts them all."
+        )

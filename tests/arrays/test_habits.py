@@ -97,6 +97,12 @@ def test_our_messages_show_no_values(call, monkeypatch):
         (lambda x: gpublas.unique(x), AttributeError, "unique_values"),
         (lambda x: gpuarray.array([1]), AttributeError, "gpuarray.to_gpu"),
         (lambda x: random.randn(3), AttributeError, "random.normal(size=shape)"),
+        (lambda x: gpublas.linalg.det(x), AttributeError, "call slogdet"),
+        (lambda x: x.grad, AttributeError, "getVar(name).grad"),
+        (lambda x: setattr(x, "lrMult", 2), AttributeError, "getVar(name).lrMult"),
+        (lambda x: layers.Linear(3, 1).eval(), AttributeError, "call evalMode()"),
+        (lambda x: type("Net", (layers.Module,), {"forward": abs})()(x), NotImplementedError, "subclass Composite"),
+        (lambda x: layers.MSE()(x[:, None], x), ValueError, "target[..., None]"),
         (lambda x: x.sum(dim=0), TypeError, "it is called axis"),
         (lambda x: gpublas.sum(x, where=x > 0), TypeError, "gpublas.where(mask, x, other)"),
         (lambda x: gpublas.sort(x, kind="stable"), TypeError, "every sort is stable"),
@@ -120,6 +126,7 @@ def test_the_advice_is_true():
     modules = globals() | {"Utils": gpublas.Utils}
     assert [(module, name) for module, name in named if not hasattr(modules[module], name)] == []
     assert not set(habits._FUNCTIONS) & set(gpublas.__all__)
+    assert not set(habits._FACTORISATIONS) & set(gpublas.linalg.__all__)
     assert not set(habits._DRAWS) & set(random.__all__)
     assert not set(habits.METHODS) & set(vars(gpublas.GPUArray))
     assert {name for name in gpublas.__all__ if getattr(getattr(np, name, 0), "nin", 0)} <= {*habits._UFUNCS, "abs"}
