@@ -14,6 +14,7 @@ from gpublas._backends.cuda.bundles import scheduleBundle
 from gpublas._backends.cuda.chains import scheduleChain
 from gpublas._backends.cuda.schedule import residentBlocks, schedule, unitsOf
 from layers import Activation, Adam, CrossEntropy, Linear, MomentumSGD
+from tests.support import python
 
 pytestmark = pytest.mark.usefixtures("cuda")
 
@@ -92,16 +93,31 @@ def stackBytes(cubin):
     return frames
 
 
-@pytest.mark.parametrize("architecture", [75, 80, 90, 100, 120])
-@pytest.mark.parametrize("file", FILES)
-def test_every_kernel_compiles_and_none_uses_local_memory(file, architecture, monkeypatch):
-    tuned = architecture in (80, 90)
-    if not tuned and not compiler.version().startswith("12."):  # only that it compiles is asked, at half the time
-        monkeypatch.setattr(compiler, "OPTIONS", (*compiler.OPTIONS, "--Ofast-compile=max"))
-    source = sourceOf(file, tuned)
+def framesOf(file, architecture, everyType):
+    source = sourceOf(file, everyType)
     frames = stackBytes(compiler.compileCubin(source, architecture))
     assert len(frames) >= source.count("\nINSTANCE(")
-    assert not (tuned and any(frames))
+    return frames
+
+
+@pytest.mark.parametrize("architecture", [80, 90])
+@pytest.mark.parametrize("file", FILES)
+def test_every_kernel_compiles_and_none_uses_local_memory(file, architecture):
+    assert not any(framesOf(file, architecture, True))
+
+
+@pytest.mark.parametrize("architecture", [75, 100, 120])
+def test_every_kernel_compiles_for_the_other_architectures(architecture):
+    """NVRTC 13's fast mode halves the time. It stays on for the rest of a process, so this needs one of its own."""
+    script = f"""
+        from tests.backends.test_cuda_kernels import FILES, compiler, framesOf
+
+        if not compiler.version().startswith("12."):
+            compiler.OPTIONS += ("--Ofast-compile=max",)
+        for file in FILES:
+            framesOf(file, {architecture}, False)
+    """
+    python(script, timeout=1200)
 
 
 @pytest.mark.parametrize("architecture", [80, 90])

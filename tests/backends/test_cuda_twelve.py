@@ -9,7 +9,7 @@ import pytest
 
 from gpublas._backends import buildpycuda
 from gpublas._backends.cuda import compiler, probe
-from tests.backends.test_cuda_kernels import FILES, sourceOf, stackBytes
+from tests.backends.test_cuda_kernels import FILES, framesOf
 from tests.support import ROOT, python
 
 MAIN = "import runpy; runpy.run_module('gpublas', run_name='__main__')"
@@ -24,8 +24,7 @@ def major(cuda):
 def test_every_kernel_compiles_for_a_v100(major, file):
     if major != 12:
         pytest.skip("only CUDA 12 compiles for sm_70")
-    source = sourceOf(file, True)
-    assert len(stackBytes(compiler.compileCubin(source, 70))) >= source.count("\nINSTANCE(")
+    assert framesOf(file, 70, True)
 
 
 def test_a_v100_trains_with_cuda_12_and_is_pointed_to_it_by_13(sim, major):

@@ -255,7 +255,7 @@ def test_steps_are_replayed_without_waits_or_uploads_of_their_own(onSim):
     before = onSim.counts()
     trainer.trainFromHost(*problem(256))
     after = onSim.counts()
-    assert after["graphLaunches"] - before["graphLaunches"] == 253
+    assert after["graphLaunches"] - before["graphLaunches"] == 252  # but the first three, and the kept last
     assert after["waits"] - before["waits"] < 32
     assert after["copies"] - before["copies"] < 32
 
