@@ -174,8 +174,8 @@ def cases(scale: Scale) -> Iterator[Case]:
         square = (math.isqrt(n),) * 2
         for group in (elementwise, searches, draws):
             yield from group(n)
-        for shape in ((n,), square):
-            yield from selections(shape)
+        yield from selections((n,))
+        yield from selections(square)
         yield from matrices(square)
         yield from contractions(square)
         yield from shortRows(n // 4, 4)
