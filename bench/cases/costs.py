@@ -79,7 +79,7 @@ _KINDS: dict[Any, Kind] = {
         lambda x, t: _smoothL1(jnp, x - t).mean(),
     ),
     Hinge: Kind(
-        lambda shape: np.sign(normal(shape, 1)),
+        lambda shape: np.copysign(1, normal(shape, 1)),
         lambda x, t: (np.maximum(gap := 1 - t * x, 0).mean(), -t * (gap > 0) / x.size),
         lambda x, t: (1 - t * x).relu().mean(),
         lambda x, t: jax.nn.relu(1 - t * x).mean(),
