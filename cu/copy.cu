@@ -16,6 +16,11 @@ KERNEL(Map, Fill, WIDTHS)
 
 template <class T> struct Arange {
     Choose<isReal<T>, f64, i64> start, step;
-    FN T operator()(i64 index) const { return T(start + index * step); }
+
+    // An index is below 2⁵², so it can be laid into a real's fraction. AVX2 has no vector form of the plain cast.
+    FN T operator()(i64 index) const {
+        if constexpr (isReal<T>) return T(start + (bitCast<f64>(index | bitCast<i64>(0x1p52)) - 0x1p52) * step);
+        else return start + index * step;
+    }
 };
 KERNEL(Map, Arange, NUMBERS)

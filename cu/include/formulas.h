@@ -4,7 +4,7 @@
 #include "functor.h"
 #include "polynomial.h"
 
-template <class T> FN T sigmoid(T x) { return 1 / (1 + exp(-x)); }
+template <class T> FN T sigmoid(T x) { return 1 / onePlusExp(-x); }
 
 // log(1 + eˣ), without overflow. In f32, a polynomial serves for log1p between 0 and 1.
 template <class T> FN T softPlus(T x) {

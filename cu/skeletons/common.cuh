@@ -20,6 +20,7 @@ DEVICE_MATH(log, log)
 DEVICE_MATH(log1p, log1p)
 DEVICE_MATH(sqrt, sqrt)
 DEVICE_MATH(tanh, tanh)
+template <class T> FN T onePlusExp(T x) { return 1 + exp(x); }
 FN f32 withSignOf(f32 x, f32 sign) { return ::copysignf(x, sign); }
 FN f64 withSignOf(f64 x, f64 sign) { return ::copysign(x, sign); }
 FN f32 fma(f32 a, f32 b, f32 c) { return ::fmaf(a, b, c); }

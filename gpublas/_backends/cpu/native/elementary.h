@@ -108,15 +108,32 @@ template <class T> struct Logarithm {
 
 namespace elementary {
 
-template <class T> FN T exp(T x) { return Exponential(lesser(greater(x, Format<T>::LEAST_LOG), Format<T>::GREATEST_LOG)).value(); }
+// x between a negative bound and GREATEST_LOG, or NaN. GCC makes nine instructions of the two tests on reals. But negative
+// ones are ordered like unsigned integers, and positive ones like signed integers, which have a minimum in one.
+template <class T> FN T asExponent(T x, T least) {
+    if constexpr (Format<T>::SINGLE) {
+        const i32 bits = lesser(i32(lesser(bitCast<u32>(x), bitCast<u32>(least))), bitCast<i32>(Format<T>::GREATEST_LOG));
+        return bitCast<T>(bits | -i32(x != x));
+    } else {
+        return lesser(greater(x, least), Format<T>::GREATEST_LOG);
+    }
+}
+
+template <class T> FN T exp(T x) { return Exponential(asExponent(x, Format<T>::LEAST_LOG)).value(); }
 
 template <class T> FN T expOfNegative(T x) {
     const Exponential e(greater(x, Format<T>::LEAST_LOG));
     return e.times(e.n + 64) * T(0x1p-64);
 }
 
+// The sum hides an underflow, so this needs less care than `exp`.
+template <class T> FN T onePlusExp(T x) {
+    const Exponential e(asExponent(x, T(-40)));
+    return 1 + 2 * e.times(e.n - 1);
+}
+
 template <class T> FN T expm1(T x) {
-    Exponential e(lesser(greater(x, T(-40)), Format<T>::GREATEST_LOG));
+    Exponential e(asExponent(x, T(-40)));
     const bool beyond = e.n > Format<T>::BIAS;
     e.n -= beyond;
     return e.minusOne() * (beyond ? T(2) : T(1));
@@ -143,6 +160,7 @@ template <class T> FN T log1p(T x) {
     FN f64 name(f64 x) { return elementary::name(x); }
 ELEMENTARY(exp)
 ELEMENTARY(expOfNegative)
+ELEMENTARY(onePlusExp)
 ELEMENTARY(expm1)
 ELEMENTARY(tanh)
 ELEMENTARY(log)
