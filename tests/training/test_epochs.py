@@ -125,7 +125,7 @@ def test_a_callback_that_only_looks_keeps_the_recording():
     net = Sequential([Spy(np.inf), Linear(4, 2)])
     trainer = Trainer(net, MSE(), SGD(0.1), 23, callback=lambda *_: (predict(net[1], X), trainer.history))
     trainer.trainFromHost(X, Y, 9)
-    assert net[0].runs == 3
+    assert len(net[0].runs) == 3
 
 
 class Tensor:
@@ -170,7 +170,7 @@ def test_any_iterable_trains_as_numpy_does(device, kind, accumulate):
     trainer = Trainer(net, MSE(), SGD(0.1), accumulate=accumulate)
     assert trainer.train(ITERABLES[kind]()) == pytest.approx([error], rel=1e-5)
     np.testing.assert_allclose(net[1].W.get(), W, atol=1e-5)
-    assert net[0].runs < 6
+    assert len(net[0].runs) < 6
     first, second = trainer.train(ITERABLES[kind](), 2)
     assert second < first < error
 
@@ -271,7 +271,7 @@ def test_accumulating_under_a_loss_scale_skips_and_counts_whole_updates(device):
 def test_a_backward_pass_that_reads_only_now_and_then_is_not_added_twice():
     class Late(Spy):
         def updateGrad(self, grad):
-            if self.runs == 3:
+            if len(self.runs) == 3:
                 grad.get()
             self.grad = grad
 

@@ -58,11 +58,11 @@ class Spy(Module):
 
     def __init__(self, readsFrom=1):
         super().__init__()
-        self.readsFrom, self.runs, self.seen = readsFrom, 0, []
+        self.readsFrom, self.runs, self.seen = readsFrom, [], []
 
     def updateData(self, data):
-        self.runs += 1
-        if self.runs >= self.readsFrom:
+        self.runs.append(1)
+        if len(self.runs) >= self.readsFrom:
             self.seen.append(data.get())
         self.data = data
 
@@ -88,7 +88,7 @@ def test_an_epoch_equals_numpy_whether_or_not_it_can_be_recorded(device, smallTr
     errors = Trainer(net, MSE(), SGD(0.1), 4, shuffle=False).trainFromHost(x, y)
     np.testing.assert_allclose(errors, [error], rtol=1e-5)
     np.testing.assert_allclose(net[1].W.get(), W, atol=1e-5)
-    assert net[0].runs == {1: 13, 3: 13, np.inf: 4}[readsFrom]
+    assert len(net[0].runs) == {1: 13, 3: 13, np.inf: 4}[readsFrom]
 
 
 def test_the_schedule_goes_on_from_the_optimizers_step():
