@@ -45,6 +45,7 @@ class Installation:
         sources = [path.relative_to(ROOT) for path in (ROOT / "cu").rglob("*") if path.suffix in (".cu", ".cuh", ".h")]
         self.run("-m", "tests.packaging.installed", *sources)
         self.install("scikit-learn")  # the demo's data
+        self.run("-c", "from layers.estimators import NeuralClassifier; NeuralClassifier().fit([[0], [1]], [0, 1])")
         output = self.run(shutil.copy(ROOT / "examples/digits.py", self.folder))
         assert float(re.fullmatch(r"device: cpu, held-out accuracy: ([\d.]+)%\n", output)[1]) >= 96
 

@@ -16,8 +16,15 @@ for package in (gpublas, layers):
     assert folder.is_relative_to(sys.prefix), folder
     assert (folder / "py.typed").is_file(), folder
     for module in pkgutil.iter_modules([str(folder)], f"{package.__name__}."):
-        if "._" not in module.name:
+        if "._" not in module.name and module.name != "layers.estimators":
             importlib.import_module(module.name)
+
+try:
+    importlib.import_module("layers.estimators")
+except ImportError as error:
+    assert "the sklearn extra" in str(error), error
+else:
+    raise AssertionError("scikit-learn came with gpublas")
 
 missing = [source for source in sys.argv[1:] if not Path(gpublas.__file__).parent.joinpath(source).is_file()]
 assert sys.argv[1:] and not missing, missing
