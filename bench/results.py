@@ -105,6 +105,6 @@ def _rate(row: Row, seconds: float, case: Case, ceilings: dict[str, float]) -> N
     """Sets the rate of whichever bounds the case: arithmetic or memory."""
     memory = "memory" if case.bytes >= _UNCACHED_BYTES else "cache"
     works = [(case.flops, OPERATIONS, case.dtype), (case.bytes, BYTES, memory)]
-    rates = [(work / seconds / 1e9, unit, bound) for work, unit, bound in works if unit in ceilings]
+    rates = [(float(work) / seconds / 1e9, unit, bound) for work, unit, bound in works if unit in ceilings]
     if shares := [(rate / ceilings[unit], rate, unit, bound) for rate, unit, bound in rates]:
         row.share, row.rate, row.unit, row.bound = max(shares)

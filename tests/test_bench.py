@@ -135,7 +135,7 @@ def test_rows_follow_from_times():
 
 @pytest.mark.parametrize(("gigabytes", "verdict"), [(21, True), (23, None)])
 def test_a_share_above_110_percent_is_a_fault_and_meets_no_target(gigabytes, verdict):
-    case = stub("relu", bytes=gigabytes * 1e9, targets=[ofCeiling("cpu", 0.8)])
+    case = stub("relu", bytes=np.float64(gigabytes * 1e9), targets=[ofCeiling("cpu", 0.8)])  # as np.prod gives
     report = reportOf(Measurement(case, {"gpublas": 1}, ceilings={BYTES: 20}))
     assert list(report.rows[0].targets.values()) == [verdict]
     assert ("Faults of the benchmark, with a share above 110%:\n\n- relu: 115%" in markdown(report)) == (not verdict)

@@ -16,7 +16,8 @@ ROOT = Path(__file__).resolve().parents[2]
 KIT = ROOT / "build/gpu-kit"
 MAX_BYTES = 60_000_000
 ABI = sysconfig.get_config_var("SOABI")
-ASSUMED = ("numpy", "pytest", "setuptools")  # of what the wanted packages pull in
+ASSUMED = ("numpy", "pytest")  # of what the wanted packages pull in
+ALWAYS = ("setuptools",)  # the machine's own is often too old to read pyproject.toml
 
 
 class KitError(Exception):
@@ -28,9 +29,11 @@ def packageOf(wheel):
 
 
 def download(folder):
-    extra = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]["cuda"]
+    settings = tomllib.loads((ROOT / "pyproject.toml").read_text())
+    extra = settings["project"]["optional-dependencies"]["cuda"]
     # SciPy is the reference for the tests of activations, costs and random numbers.
     wanted = [*(line for line in extra if line.startswith("scikit-cuda")), "pytest-xdist", "scipy"]
+    wanted += settings["build-system"]["requires"]
     subprocess.run([sys.executable, ROOT / "gpublas/_backends/buildpycuda.py", "--wheel-dir", folder], check=True)
     pip = [sys.executable, "-m", "pip", "download", "--quiet", "--disable-pip-version-check", "--only-binary=:all:"]
     subprocess.run([*pip, "--dest", folder, *folder.glob("pycuda-*.whl"), *wanted], check=True)
@@ -55,9 +58,13 @@ def gather(kit):
     return size
 
 
+def isUsable(package):
+    return package not in ALWAYS and any(importlib.metadata.distributions(name=package))
+
+
 def lacking(kit):
-    """The kit's wheels of packages that this Python does not have."""
-    wheels = [wheel for wheel in kit.glob("*.whl") if not any(importlib.metadata.distributions(name=packageOf(wheel)))]
+    """The kit's wheels of packages that this Python does not have, or may have too old."""
+    wheels = [wheel for wheel in kit.glob("*.whl") if not isUsable(packageOf(wheel))]
     if wheels and (kit / "abi").exists() and (abi := (kit / "abi").read_text()) != ABI:
         version = sysconfig.get_python_version()
         raise KitError(f"the kit is for {abi}, and this is {ABI}: run `make gpu-kit PYTHON={version}` again")

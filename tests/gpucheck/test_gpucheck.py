@@ -169,6 +169,12 @@ print(lacked.origin, numpy.__file__, finder.load_nvidia_dynamic_lib("nvrtc").abs
     assert Path(nvrtc).match("nvidia/*/lib/libnvrtc.so.*")
 
 
+def test_the_kits_setuptools_replaces_the_machines(tmp_path):
+    wheelIn(tmp_path / "kit", "setuptools")
+    python = kit.overlay(tmp_path / "python", kit.lacking(tmp_path / "kit"))
+    assert subprocess.check_output([python, "-c", "import setuptools; print(setuptools.origin)"], text=True) == "kit\n"
+
+
 def test_a_kit_leaves_out_what_is_assumed_and_replaces_the_old_only_if_it_fits(tmp_path, monkeypatch):
     monkeypatch.setattr(kit, "download", lambda folder: [wheelIn(folder, name) for name in ("pycuda", "numpy")])
     wheelIn(folder := tmp_path / "kit", "old")
