@@ -16,7 +16,7 @@ from typing import Any
 
 import gpublas
 from bench import page
-from bench.libraries import F, torch
+from bench.libraries import F, compiled, torch
 from bench.processes import environment
 from bench.torchmodels import Twin
 from gpublas._backends.cpu.cores import usableCores
@@ -41,7 +41,7 @@ def _trainInTorch(ours: Any, batches: Any, heldOut: Any, device: str, compiles: 
     def lossOn(windows: Any) -> Any:
         return F.cross_entropy(net(windows[:, :-1]).flatten(0, 1), windows[:, 1:].flatten())
 
-    errorOf = torch.compile(lossOn, dynamic=False) if compiles else lossOn
+    errorOf = compiled(lossOn) if compiles else lossOn
     if compiles:
         errorOf(torch.tensor(batches[0], device=device)).backward()
     schedule, step, seconds = gpt.scheduleFor(len(batches)), 0, 0.0

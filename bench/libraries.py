@@ -1,5 +1,6 @@
 """The peers' modules, imported on first use, so that a process loads only the library that it times."""
 
+from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
@@ -23,3 +24,11 @@ onnxruntime: Any = _Lazy("onnxruntime")
 openvino: Any = _Lazy("openvino")
 gguf: Any = _Lazy("gguf")
 llama_cpp: Any = _Lazy("llama_cpp")
+
+
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """torch.compile, as one graph or an error: after a break, it would silently run the rest eagerly."""
+    for lazy in (torch, F):  # it cannot trace an import
+        vars(lazy).update(vars(import_module(lazy._module)))
+    whole: Callable[..., Any] = torch.compile(function, dynamic=False, fullgraph=True)
+    return whole

@@ -12,7 +12,7 @@ import numpy as np
 import gpublas
 import layers
 from bench.case import CHECKED_CALL, Array, Case, Setup, Side, Step, dtypeOf
-from bench.libraries import cupy, gguf, jax, jnp, llama_cpp, onnxruntime, openvino, torch
+from bench.libraries import compiled, cupy, gguf, jax, jnp, llama_cpp, onnxruntime, openvino, torch
 from gpublas._backends.cpu.cores import usableCores
 from gpublas._core.device import deviceOf
 
@@ -188,8 +188,7 @@ class TorchCompile(Torch):
 
     def compile(self, function: Function) -> Function:
         torch.compiler.reset()  # else shapes seen earlier count towards its limit of recompilations
-        compiled: Function = torch.compile(function, dynamic=False)
-        return compiled
+        return compiled(function)
 
 
 class TorchGraph(Torch):
@@ -299,8 +298,8 @@ class OpenVino(Engine):
     def load(self, model: bytes, dtype: str) -> Function:
         core, precision = openvino.Core(), {"float32": "f32", "bfloat16": "bf16"}[dtype]
         settings = {"INFERENCE_PRECISION_HINT": precision, "INFERENCE_NUM_THREADS": usableCores()}
-        compiled = core.compile_model(core.read_model(model), "CPU", settings | {"PERFORMANCE_HINT": "LATENCY"})
-        request = compiled.create_infer_request()
+        ready = core.compile_model(core.read_model(model), "CPU", settings | {"PERFORMANCE_HINT": "LATENCY"})
+        request = ready.create_infer_request()
         return lambda data: request.infer([data], share_inputs=True, share_outputs=True)[0]
 
 

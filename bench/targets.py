@@ -1,6 +1,6 @@
 """The speed that the project aims for. A target judges one row, from figures of the same run."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -52,9 +52,9 @@ def streaming(large: bool, onCpu: bool = False) -> list[Target]:
     return [ofCeiling("cuda", 0.85), *[ofCeiling("cpu", 0.8)] * onCpu] if large else []
 
 
-def wholeStep(factor: float, *onGpu: Target) -> list[Target]:
+def wholeStep(factor: float, *onGpu: Target, peers: Sequence[str] = ("torch", "torch.compile", "jax")) -> list[Target]:
     return [
-        overBest(factor, "torch", "torch.compile", "jax"),
+        overBest(factor, *peers),
         faster("cpu", 1, "torch", mode="eager"),
         Target("cpu", "≤ 3× its quiet time", lambda row: row.slowdown is not None and row.slowdown <= 3, "busy"),
         *onGpu,

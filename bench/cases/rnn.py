@@ -129,6 +129,7 @@ def recurrent(name: str, net: Network, group: str, targets: Sequence[Target] = (
         partial(_torch, net),
         withJax=not net.full,  # the formula draws no masks
         flops=6 * rows * sum(math.prod(shape) for shape in net.parameterShapes if len(shape) == 2),
+        without=["torch.compile"],  # which leaves PyTorch's recurrent layers as they are
         group=group,
         targets=targets,
     )
@@ -146,4 +147,5 @@ def cases(scale: Scale) -> Iterator[Case]:
         ("gru", "gru", (64, 32, 128, 256), 3.5, (60, 30, 120, 250)),
     ):
         for sizes in scale.pick((4, 3, 5, 6), [listed, neighbour]):
-            yield recurrent(name, Network(mode, *sizes), "steps", wholeStep(factor, cudnn) if sizes == listed else ())
+            targets = wholeStep(factor, cudnn, peers=("torch", "jax")) if sizes == listed else ()
+            yield recurrent(name, Network(mode, *sizes), "steps", targets)
