@@ -51,7 +51,7 @@ def cases(scale: Scale) -> Iterator[Case]:
             normals((n,), (n,)),
             gpublas=DISTANCE,
             numpy=lambda x, y: np.abs(x - y).sum(),
-            torch=lambda x, y: torch.dist(x, y, 1),
+            torch=lambda x, y: (x - y).abs_().sum(),  # torch.dist loses too many digits to pass the check
             jax=lambda x, y: abs(x - y).sum(),
             bytes=8 * n,
             readsOnly=True,

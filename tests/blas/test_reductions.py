@@ -7,7 +7,7 @@ from tests.support import assertClose, assertSame, eachDtype, eachFloat, eachLay
 pytestmark = pytest.mark.usefixtures("device")
 
 # Between them these take each route of both backends: teams of every size, split work, and ragged ends.
-SHAPES = [(1, 1), (5, 7), (33, 130), (3, 1100), (700, 9), (40_003, 3), (2, 70_001), (300, 515)]
+SHAPES = [(1, 1), (5, 7), (33, 130), (3, 1100), (700, 9), (40_003, 3), (2, 70_001), (300, 515), (131, 4), (333, 20)]
 eachShape = pytest.mark.parametrize("shape", SHAPES, ids=str)
 
 

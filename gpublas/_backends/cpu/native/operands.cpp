@@ -1,4 +1,4 @@
-#include "gemm/blocks.h"
+#include "gemm/turned.h"
 #include "threads.h"
 
 namespace GB_ISA {
@@ -100,15 +100,11 @@ bool repeats(const MapJob& job, int k) {
     return true;
 }
 
-template <class T> void transpose(void* to, i64 toStep, const void* from, i64 fromStep, i64 n, i64 runs) {
-    gemm::copyRows(gemm::Matrix<T>{static_cast<const T*>(from), 1, fromStep}, runs, n, static_cast<T*>(to), toStep);
-}
-
 // A Converter's work, by the quickest way for its steps.
 void moveBlock(TypeCode toType, void* to, Steps toSteps, TypeCode type, const void* from, Steps steps, i64 n, i64 runs) {
     const bool transposes = toSteps.along == 1 && steps.between == 1 && steps.along != 1 && n % SQUARE == 0;
     if (transposes && toType == type && bytesOf(type) >= 4)
-        (bytesOf(type) == 4 ? transpose<f32> : transpose<f64>)(to, toSteps.between, from, steps.along, n, runs);
+        gemm::copyTurned(bytesOf(type), to, toSteps.between, from, steps.along, n, runs);
     else if (n < TINY_RUN)
         CONVERTERS[toType][type](to, {toSteps.between, toSteps.along}, from, {steps.between, steps.along}, runs, n);
     else

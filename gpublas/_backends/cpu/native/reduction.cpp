@@ -2,6 +2,7 @@
 // each along its own runs, with a vector of totals. Few groups are each cut into pieces, whose partial results are
 // folded in order. The layout alone decides the cuts, so the thread count changes no bit.
 #include "export.h"
+#include "gemm/turned.h"
 #include "threads.h"
 
 namespace GB_ISA {
@@ -12,6 +13,7 @@ namespace {
 constexpr i64 TILE_BYTES = 8192;
 constexpr i64 DEPTH = 256;             // terms that a total takes before it joins the result, which bounds the rounding error
 constexpr i64 UNCACHED = 1 << 20;      // terms, from which on they are fetched ahead
+constexpr i64 SQUARE = 16, LONGEST_TURNED = 20;
 constexpr i64 NO_PLACES[BLOCK_TOTALS] = {};
 
 struct Group {
@@ -24,9 +26,11 @@ struct Walk {
     const ReduceLoops& loops = *job.loops;
     const Space<MAX_OPERANDS>&kept = job.kept, &folded = job.folded;
     const i64 length = folded.count(), tile = elementsInTile(), fan = rowsAsOne();
-    const bool across = fan > 1 || (kept.sizes[0] >= 8 && (folded.sizes[0] < 4 || resultsAreNearer()));
+    const bool turns = hasManyShortRuns();
+    const bool across = turns || fan > 1 || (kept.sizes[0] >= 8 && (folded.sizes[0] < 4 || resultsAreNearer()));
     const bool fetches = kept.count() * length >= UNCACHED;
-    const i64 width = lesser(kept.sizes[0], across ? BLOCK_TOTALS : runsAtOnce()), groupsInRun = divideUp(kept.sizes[0], width);
+    const i64 width = lesser(kept.sizes[0], turns ? tile / length / SQUARE * SQUARE : across ? BLOCK_TOTALS : runsAtOnce());
+    const i64 groupsInRun = divideUp(kept.sizes[0], width);
 
     Operand operand(int k) const { return {job.bases[k], job.stored[k], loops.wanted[k]}; }
 
@@ -37,6 +41,14 @@ struct Walk {
     }
 
     bool resultsAreNearer() const { return __builtin_llabs(kept.strides[1][0]) < __builtin_llabs(folded.strides[0][0]); }
+
+    // Those are transposed into rows, since folding a vector of totals for each would cost more than its terms.
+    bool hasManyShortRuns() const {
+        bool found = kept.sizes[0] >= 4 * SQUARE && folded.rank == 1 && length >= 4 && length <= LONGEST_TURNED;
+        for (int k = 1; k <= loops.inputs; k++)
+            found &= operand(k).inPlace(0, folded.strides[k - 1][0]) && bytesOf(job.stored[k]) >= 4;
+        return found;
+    }
 
     // Narrow rows that lie end to end are folded several at a time, as one long row of whole vectors.
     i64 rowsAsOne() const {
@@ -116,7 +128,9 @@ private:
             terms.n = (ragged ? n - done : fan) * width, terms.index = index + done;
             for (int k = 0; k < loops.inputs; k++) {
                 const i64 step = walk.folded.strides[k][0];
-                read(terms, k, offsets[k] + done * step, walk.kept.strides[k + 1][0], fan * step, terms.rows * fan * step);
+                const i64 stride = walk.kept.strides[k + 1][0];
+                if (walk.turns) readTurned(terms, k, offsets[k] + done, stride);
+                else read(terms, k, offsets[k] + done * step, stride, fan * step, terms.rows * fan * step);
             }
             loops.addRows(head, running, terms);
         }
@@ -152,6 +166,14 @@ private:
         for (i64 run = 0; run < runs; run++) in.gather(offset + run * step, stride, n, tiles[k] + run * n * bytesOf(in.wanted));
         terms.inputs[k] = tiles[k];
         terms.steps[k] = endToEnd || step != 0 ? terms.n : 0;
+    }
+
+    // The same for rows that are neighbours in memory.
+    void readTurned(Terms& terms, int k, i64 offset, i64 stride) {
+        const Operand in = walk.operand(k + 1);
+        if (walk.fetches && stride == terms.rows) fetch(in, offset + terms.n * stride, terms.n * stride);
+        terms.inputs[k] = tiles[k], terms.steps[k] = divideUp(terms.n, SQUARE) * SQUARE;
+        gemm::copyTurned(bytesOf(in.stored), tiles[k], terms.steps[k], in.inPlace(offset, 1), stride, terms.n, terms.rows);
     }
 
     // The hardware does not follow a walk from page to page, and ignores masked loads.
