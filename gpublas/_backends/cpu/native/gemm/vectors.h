@@ -86,7 +86,7 @@ template <class S> FN Vector<u16, GB_VECTOR_BYTES / 2> narrow(Vector<f32> x) {
 #elif defined(__aarch64__) && GB_VECTOR_BYTES == 16
         return Halves(vcvt_f16_f32(float32x4_t(x)));
 #else
-        Vector<u32> rounded;
+        Vector<u32> rounded{};
 #pragma omp simd
         for (int i = 0; i < LANES<f32>; i++) rounded[i] = roundToF16(x[i]).bits;
         return __builtin_convertvector(rounded, Halves);
