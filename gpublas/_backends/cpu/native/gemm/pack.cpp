@@ -27,6 +27,7 @@ template <class S> FN void transposeSquare(Matrix<S> from, i64 rows, i64 columns
         if (i < rows) save(to, square[i]);
 }
 
+#if GB_PAIRS
 // Likewise for at most twice as many rows, which become pairs.
 FN void transposeSquare(Matrix<bf16> from, i64 rows, i64 columns, Pair* to, i64 stride) {
     Vector<f32> square[LANES<f32>];
@@ -37,6 +38,7 @@ FN void transposeSquare(Matrix<bf16> from, i64 rows, i64 columns, Pair* to, i64 
     UNROLL for (int i = 0; i < LANES<f32>; i++, to += stride)
         if (2 * i < rows) save(to, square[i]);
 }
+#endif
 
 template <class S, class E> FN void copyTransposed(Matrix<S> from, i64 rows, i64 columns, E* to, i64 stride) {
     constexpr i64 W = LANES<Sum<E>>, HEIGHT = STEP<E> * W;
