@@ -28,7 +28,7 @@ struct Walk {
     const i64 length = folded.count(), tile = elementsInTile(), fan = rowsAsOne();
     const bool turns = hasManyShortRuns();
     const bool across = turns || fan > 1 || (kept.sizes[0] >= 8 && (folded.sizes[0] < 4 || resultsAreNearer()));
-    const bool fetches = kept.count() * length >= UNCACHED;
+    const bool fetches = kept.count() * length >= (across ? 4 : 1) * UNCACHED;  // rows come quickly from the last cache
     const i64 width = lesser(kept.sizes[0], turns ? tile / length / SQUARE * SQUARE : across ? BLOCK_TOTALS : runsAtOnce());
     const i64 groupsInRun = divideUp(kept.sizes[0], width);
 
