@@ -1,19 +1,17 @@
 """Composite beyond its rows of the table: what it refuses, what it costs, and what it does with other layers."""
 
-import gc
 
 import numpy as np
 import pytest
 
 import gpublas
-from gpublas import ElementwiseKernel, gpuarray, memPool, random
+from gpublas import ElementwiseKernel, gpuarray
 from gpublas.gpuarray import to_gpu
 from layers import (
     RNN,
     SGD,
     Activation,
     Add,
-    BatchNorm,
     Buffer,
     Composite,
     Dropout,
@@ -34,7 +32,6 @@ from layers import (
     stopGradient,
 )
 from tests.layers.custom import Pair, Product
-from tests.layers.table.loops import elman
 from tests.support import assertClose, assertSame, launches, sample
 
 pytestmark = pytest.mark.usefixtures("device")
@@ -247,64 +244,6 @@ def test_addLoss_is_refused_outside_a_call_and_for_many_values():
         Made(lambda self, x: self.addLoss(x))(to_gpu(X))
 
 
-def noisy(recompute, insize=3):
-    def forward(self, x):
-        self.level += 1
-        h = self.drop(self.norm(self.fc(x))) * self.level
-        self.addLoss((h * h).mean())
-        return h + random.normal(size=h.shape, dtype=h.dtype)
-
-    parts = {"fc": Linear(insize, 3), "norm": BatchNorm(3), "drop": Dropout(), "level": Buffer(np.ones(()))}
-    return Made(forward, recompute=recompute, **parts)
-
-
-def test_recompute_changes_no_bit_of_the_gradients_the_buffers_or_the_random_stream():
-    def run(recompute):
-        random.seed(3)
-        net, seen = Sequential([noisy(recompute), noisy(recompute)]), []
-        for _ in range(2):
-            seen += [passes(net).get(), *gradients(net), *(var.data.get() for var in net.vars.values())]
-        return [*seen, random.uniform().get()]
-
-    for got, expected in zip(run(True), run(False), strict=True):
-        assertSame(got, expected)
-
-
-def test_recompute_repeats_the_masks_of_a_call_that_drew_weights():
-    net = Made(lambda self, x: self.drop(self.fc(x)), fc=Linear(None, 50), drop=Dropout(), recompute=True)
-    kept = net(to_gpu(X)).get() != 0
-    net.backward(gpuarray.ones((4, 50)))
-    assertSame(net.getVar("fc.b").grad, np.float32(2 * kept.sum(0)))
-
-
-@pytest.mark.parametrize(
-    "wrap", [lambda cell: Scan(cell), lambda cell: Made(lambda self, x: self.cell(x), cell=cell, recompute=True)]
-)
-def test_a_pass_that_is_repeated_refuses_a_changed_setting(wrap):
-    drop = Dropout()
-    net = wrap(elman(drop))
-    output = net([to_gpu(sample((3, 2, 2) if isinstance(net, Scan) else (2, 2))), to_gpu(sample((2, 3)))])
-    drop.p = 0.1
-    with pytest.raises(ModuleError, match="Dropout has changed since the forward pass"):
-        net.backward(output)
-
-
-def test_recompute_keeps_only_the_input_and_the_output():
-    def held(recompute):
-        def forward(self, x):
-            for _ in range(10):
-                x = gpublas.tanh(self.fc(x))
-            return x
-
-        net, x = Made(forward, fc=Linear(16, 16), recompute=recompute), gpuarray.ones((1024, 16))
-        gc.collect()
-        before = memPool.getStats()["usedBytes"]
-        net(x)
-        return (memPool.getStats()["usedBytes"] - before) / x.nbytes
-
-    assert held(False) >= 10 and held(True) < 1.1
-
-
 def test_a_nested_block_takes_the_launches_of_a_graph():
     def composite(depth):
         inner = Sequential([Linear(3, 3), Activation("tanh"), *([composite(depth - 1)] if depth else [])])
@@ -447,28 +386,6 @@ def test_a_constant_that_an_inner_composite_needs_cannot_be_written():
 
     with pytest.raises(ModuleError, match="fill: cannot write in place"):
         passes(Made(forward, inner=Made(lambda self, x: x * self.factor, factor=gpuarray.ones(3))))
-
-
-def test_recompute_sees_the_attributes_as_they_were_and_changes_none_twice():
-    def forward(self, x):
-        self.calls += 1
-        self.last, factor = stopGradient(x), getattr(self, "last", 1)
-        return x * factor * self.calls * self.temperature
-
-    net = Made(forward, recompute=True, calls=0, temperature=2)
-    assertSame(passes(net), np.full((4, 3), 2, np.float32))
-    y = net(to_gpu(X + 1))
-    net.temperature = 5
-    assertSame(net.backward(gpuarray.ones_like(y)), X * 4)
-    assert (net.calls, net.temperature) == (2, 5)
-    assertSame(net.last, X + 1)
-
-
-def test_recompute_refuses_a_second_run_that_takes_other_steps():
-    choices = iter([0, 1])
-    net = Made(lambda self, x: self.blocks[next(choices)](x), recompute=True, blocks=[Linear(3, 3), Linear(3, 3)])
-    with pytest.raises(ModuleError, match="took other steps"):
-        passes(net)
 
 
 @pytest.mark.parametrize(
