@@ -20,7 +20,8 @@ template <class T> struct Arange {
     // An index is below 2⁵², so it can be laid into a real's fraction. AVX2 has no vector form of the plain cast.
     FN T operator()(i64 index) const {
         if constexpr (isReal<T>) return T(start + (bitCast<f64>(index | bitCast<i64>(0x1p52)) - 0x1p52) * step);
+        else if constexpr (same<T, i32>) return T(u32(start) + u32(index) * u32(step));
         else return start + index * step;
     }
 };
-KERNEL(Map, Arange, NUMBERS)
+KERNEL(Map, Arange, SIGNED)

@@ -57,10 +57,7 @@ KERNEL(Map, AbsoluteErrorWeighted, REALS)
 KERNEL(Map, AbsoluteErrorWeightedGrad, REALS)
 
 template <class T> FN T smoothL1(T gap, T beta) { return abs(gap) < beta ? gap * (gap / (2 * beta)) : abs(gap) - beta / 2; }
-template <class T> FN T smoothL1Slope(T gap, T beta) {
-    const T size = abs(gap), sign = size > 0 ? withSignOf(T(1), gap) : size;  // with `signOf`, GCC would branch
-    return size < beta ? gap / beta : sign;
-}
+template <class T> FN T smoothL1Slope(T gap, T beta) { return abs(gap) < beta ? gap / beta : signOf(gap); }
 
 POINTWISE(SmoothL1, 3, smoothL1(target - pred, setting), smoothL1Slope(target - pred, setting))
 KERNEL(Reduce, SmoothL1, REALS)

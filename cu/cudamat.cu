@@ -3,22 +3,25 @@
 
 #define SINGLE(X, ...) X(f32, __VA_ARGS__)
 
-template <class T> struct Gamma {
-    i64 logarithm;  // of the magnitude
+// The LOG is that of the magnitude.
+template <class T, bool LOG> struct GammaFunction {
     static constexpr int cost = 30;
 
-    FN T operator()(T x) const { return logarithm ? logGammaOf(x) : gammaOf(x); }
+    FN T operator()(T x) const { return LOG ? logGammaOf(x) : gammaOf(x); }
     FN bool isUsual(T x) const { return (x > 0) & (x < T(1e30)); }
 
     // Stirling's series at x + 8, less the eight factors between. In f64, it keeps T's digits near its zeros.
     FN T usual(T x) const {
         const f64 z = f64(x) + 8, u = x * (z - 1), factors = u * (u + 6) * (u + 10) * (u + 12), r = 1 / z;
         const f64 series = r * hornerInPairs(r * r, 1 / 12., -1 / 360., 1 / 1260., -1 / 1680., 1 / 1188., -691 / 360360.);
-        const f64 value = (z - 0.5) * log(z) - z + 0.9189385332046728 + series - log(factors);
-        return logarithm ? ((x == 1) | (x == 2) ? T(0) : T(value)) : T(exp(value));
+        const f64 value = (z - 0.5) * logOfNormal(z) - z + 0.9189385332046728 + series - logOfNormal(factors);
+        return LOG ? ((x == 1) | (x == 2) ? T(0) : T(value)) : T(exp(value));
     }
 };
+template <class T> using Gamma = GammaFunction<T, false>;
 KERNEL(Map, Gamma, SINGLE)
+template <class T> using LogGamma = GammaFunction<T, true>;
+KERNEL(Map, LogGamma, SINGLE)
 
 template <class T> struct SoftThreshold {
     f64 alpha;

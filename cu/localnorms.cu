@@ -2,9 +2,14 @@
 #include "response.h"
 #include "windows.h"
 
-template <class S> FN void sumSquares(PerElement<S>& sum, const Window& window, const Strip<S>& strip, Places<S>& places, const S* in) {
+template <class S> APART void sumSquares(PerElement<S>& sum, const Window window, const Strip<S> strip, Places<S>& places, const S* in) {
     if (window.x.size > 1) places.locate(strip, window.x.inputs);
     sumNeighbours(sum, window, strip, places, [](i64, Wide<S> x) { return x * x; }, in);
+}
+
+// Turns each sum of squares into 1/d, and gives d^−β.
+template <class S, class T> APART void respond(PerElement<S>& factors, PerElement<S>& sums, const Response<T> response, const Strip<S> strip) {
+    response.withPower([&](auto power) { strip.each([&](i64 k) { factors[k] = power(sums[k] = 1 / response.base(sums[k])); }); });
 }
 
 template <class S> struct LocalResponse {
@@ -20,17 +25,15 @@ template <class S> struct LocalResponse {
         eachStrip<S>(team, row, span, window.inputs(), [&](const Strip<S>& strip) {
             const i64 at = strip.plane * window.inputs() + strip.first;
             Places<S> places;
-            PerElement<S> squares;
-            sumSquares(squares, window, strip, places, in + at);
+            PerElement<S> inverse, factor;
+            sumSquares(inverse, window, strip, places, in + at);
+            respond(factor, inverse, response, strip);
 
-            response.withPower([&](auto power) {
-                const auto finish = [&](i64 k, T x, T& y, T& steep) {
-                    const T inverse = 1 / response.base(squares[k]), factor = power(inverse);
-                    y = x * factor;
-                    steep = factor * inverse;
-                };
-                strip.each(finish, in + at, out + at, steepness + at);
-            });
+            const auto finish = [&](i64 k, T x, T& y, T& steep) {
+                y = x * factor[k];
+                steep = factor[k] * inverse[k];
+            };
+            strip.each(finish, in + at, out + at, steepness + at);
         });
     }
 };
@@ -69,7 +72,7 @@ template <class S, class T = Wide<S>> struct Centred {
     PerElement<S> centre, deviation;
     PerElement<S> share, padding;  // the weight of one input in the mean, and that of all the padding
 
-    FN Centred(const Window& window, f64 area, const Strip<S>& strip, const S* in) {
+    APART Centred(const Window window, f64 area, const Strip<S> strip, const S* in) {
         places.locate(strip, window.x.inputs);
         strip.each([&](i64 k, T x) { centre[k] = x; }, in);
         sumNeighbours(deviation, window, strip, places, [&](i64 k, T x) { return centre[k] - x; }, in);
@@ -138,23 +141,21 @@ template <class S> struct LocalContrast {
         eachStrip<S>(team, row, span, window.inputs(), [&](const Strip<S>& strip) {
             const i64 at = strip.plane * window.inputs() + strip.first;
             const Centred<S> centred(window, area, strip, in + at);
-            PerElement<S> squares;
+            PerElement<S> inverse, power;
             const auto term = [&](i64 k, T x) {
                 const T deviation = x - centred.centre[k] + centred.deviation[k];
                 return deviation * deviation;
             };
-            sumNeighbours(squares, window, strip, centred.places, term, in + at);
+            sumNeighbours(inverse, window, strip, centred.places, term, in + at);
+            respond(power, inverse, response, strip);
 
-            response.withPower([&](auto power) {
-                const auto finish = [&](i64 k, T& y, T& factor, T& pull, T& pivot) {
-                    const T inverse = 1 / response.base(squares[k]);
-                    factor = power(inverse);
-                    y = centred.centre[k] * factor;
-                    pull = y * inverse;
-                    pivot = (centred.centre[k] - centred.deviation[k]) * (1 + centred.padding[k]);
-                };
-                strip.each(finish, out + at, factors + at, pulls + at, pivots + at);
-            });
+            const auto finish = [&](i64 k, T& y, T& factor, T& pull, T& pivot) {
+                factor = power[k];
+                y = centred.centre[k] * factor;
+                pull = y * inverse[k];
+                pivot = (centred.centre[k] - centred.deviation[k]) * (1 + centred.padding[k]);
+            };
+            strip.each(finish, out + at, factors + at, pulls + at, pivots + at);
         });
     }
 };

@@ -184,6 +184,21 @@ KERNEL(Rows, AdaGrad, FLOATS)
 template <class S> using RmsProp = Update<S, RootRule<false>>;
 KERNEL(Rows, RmsProp, FLOATS)
 
+// v and u are the mean squares of the gradients and of the steps.
+struct AdaDeltaRule {
+    static constexpr int states = 2;
+    template <class T, bool PLAIN> static FN void apply(const Step<T, PLAIN>& s, T& p, T g, T& v, T& u) {
+        g = s.decayed(g, p);
+        v = s.beta2 * v + s.rest2 * g * g;
+        const T move = g * sqrt((u + s.epsilon) / (v + s.epsilon));
+        u = s.beta2 * u + s.rest2 * move * move;
+        p += s.rate * move;
+        v = s.meanSquare(v), u = s.meanSquare(u);
+    }
+};
+template <class S> using AdaDelta = Update<S, AdaDeltaRule>;
+KERNEL(Rows, AdaDelta, FLOATS)
+
 template <bool decoupled> struct AdamRule {
     static constexpr int states = 2;
     template <class T, bool PLAIN> static FN void apply(const Step<T, PLAIN>& s, T& p, T g, T& m, T& v) {

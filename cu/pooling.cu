@@ -15,21 +15,6 @@ struct Slice {
     FN Slice(i64 plane, i64 slices) : map(slices == 1 ? plane : plane / slices), index(i32(plane - map * slices)) {}
 };
 
-// Along one axis, the places that count in a mean: the inputs, and perhaps their padding.
-struct Counted {
-    i64 first, end;
-
-    FN i32 in(const Slide& s, i32 o) const { return lesser(s.start(o) + i32(s.size), i32(end)) - greater(s.start(o), i32(first)); }
-};
-
-struct Counts {
-    Counted depth, height, width;
-
-    template <class T> FN T divisor(const Slide& z, const Window& window, i32 slice, i32 row, i32 column) const {
-        return T(depth.in(z, slice)) * T(height.in(window.y, row)) * T(width.in(window.x, column));
-    }
-};
-
 // The inputs in the windows of a strip's outputs: rows top … bottom, and columns left … right.
 template <class S> struct Boxes {
     PerElement<S, i32> top, bottom, left, right;
@@ -104,7 +89,7 @@ FN void sumOverWindows(Team team, i64 row, i64 span, const Slide& z, const Windo
         const Slice slice(strip.plane, z.inputs);
         const i32 first = i32(slice.index * window.inputs() + strip.first);
         ROLLED
-        for (i32 d = lesser((slice.index + i32(z.pad)) / i32(z.stride), i32(z.outputs) - 1); z.reaches(d, slice.index); d--)
+        for (i32 d = z.lastStarted(slice.index); z.reaches(d, slice.index); d--)
             for (i32 up = 0; up < ups; up++)
                 for (i32 back = 0; back < backs; back++)
                     strip.each([&](i64 k) {

@@ -10,26 +10,30 @@ template <class T> struct Variance : Plus<T> {
 };
 KERNEL(Reduce, Variance, REALS)
 
-// A partial product is value·UNIT^count. Otherwise one could overflow, and give NaN with another that is 0.
+// A partial product is the bits of an f64, and an exponent of 2 that goes with it. Otherwise one could overflow, and give
+// NaN with another that is 0.
 template <class T> struct Product {
-    using Acc = Values<f64, 2>;
-    static constexpr f64 UNIT = 0x1p768;
+    using Acc = Values<i64, 2>;
     static constexpr int cost = 4;
 
-    FN Acc identity() const { return {1, 0}; }
-    FN Acc combine(Acc a, Acc b) const { return centred({a.at[0] * b.at[0], a.at[1] + b.at[1]}); }
-    FN Acc operator()(i64, T x) const { return same<T, f32> ? Acc{x, 0} : centred({x, 0}); }
+    FN Acc identity() const { return of(1, 0); }
+    FN Acc combine(Acc a, Acc b) const { return centred(of(valueOf(a) * valueOf(b), a.at[1] + b.at[1])); }
+    FN Acc operator()(i64, T x) const { return same<T, f32> ? of(x, 0) : centred(centred(of(x, 0))); }
 
     FN T finish(Acc total) const {
-        UNROLL
-        for (int k = 0; k < 2; k++) total.at[0] *= total.at[1] > k ? UNIT : total.at[1] < -k ? 1 / UNIT : 1;
-        return T(total.at[0]);
+        const i64 exponent = lesser(greater(total.at[1], -2000LL), 2000LL);
+        return T(valueOf(total) * twoTo(exponent >> 1) * twoTo(exponent - (exponent >> 1)));
     }
 
+    // Moves half of the value's own exponent over, which keeps that within ±300.
     static FN Acc centred(Acc a) {
-        const bool large = abs(a.at[0]) > 0x1p384, small = abs(a.at[0]) < 0x1p-384;
-        return {a.at[0] * (large ? 1 / UNIT : small ? UNIT : 1), a.at[1] + (large ? 1.0 : small ? -1.0 : 0.0)};
+        const i64 half = (a.at[0] >> 53 & 0x3ff) - 511;
+        return of(valueOf(a) * twoTo(-half), a.at[1] + half);
     }
+
+    static FN Acc of(f64 value, i64 exponent) { return {{bitCast<i64>(value), exponent}}; }
+    static FN f64 valueOf(Acc a) { return bitCast<f64>(a.at[0]); }
+    static FN f64 twoTo(i64 n) { return bitCast<f64>((n + 1023) << 52); }
 };
 
 template <> struct Product<i64> : Plus<i64> {

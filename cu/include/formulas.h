@@ -1,5 +1,6 @@
 // Scalar formulas that several kernels share, over the backend's exp, log and the like. Its `expOfNegative`
-// is an exp for arguments that are not above 0, which is quicker on the CPU.
+// is an exp for arguments that are not above 0, and its `logOfNormal` a log for positive normal numbers. Both are quicker
+// on the CPU.
 #pragma once
 #include "functor.h"
 #include "polynomial.h"
@@ -15,7 +16,10 @@ template <class T> FN T softPlus(T x) {
 }
 
 // 0 for 0, and NaN for NaN.
-template <class T> FN T signOf(T x) { return x > 0 ? T(1) : x < 0 ? T(-1) : x == 0 ? T(0) : x; }
+template <class T> FN T signOf(T x) {
+    if constexpr (isReal<T>) return abs(x) > 0 ? withSignOf(T(1), x) : abs(x);  // on a chain of tests, GCC would branch
+    else return T(x > 0) - T(x < 0);
+}
 
 // Element i of an int32 array, or of an int64 one where `wide` is set.
 FN i64 indexAt(const void* indices, i64 wide, i64 i) {

@@ -37,12 +37,12 @@ template <class T> struct RoughRest : Plus<T> {
     static FN T finish(T total) { return total - 1; }
 };
 
-template <class T, class Row> FN T peakOf(Team team, const Row& logits, i64 n) {
+template <class T, class Row> APART T peakOf(Team team, const Row& logits, i64 n) {
     return team.reduce(n, Greatest<T>{}, [](i64, T x) { return x; }, logits);
 }
 
 // Logits that are all −∞ have a finite rest, so that they may be one part of a row.
-template <class T, class Rest = RestOfSum<T>, class Row> FN Totals<T> totalsOf(Team team, const Row& logits, i64 n) {
+template <class T, class Rest = RestOfSum<T>, class Row> APART Totals<T> totalsOf(Team team, const Row& logits, i64 n) {
     const T peak = peakOf<T>(team, logits, n);
     const auto sum = team.reduce(n, Rest{}, [=](i64, T x) { return Rest::of(x - peak, expOfNegative(x - peak)); }, logits);
     return {peak, peak == lowest<T>() ? T(0) : Rest::finish(sum)};
@@ -64,18 +64,21 @@ template <class T> struct Spans {
     }
 };
 
-// Those of the whole row, given the span's logits.
-template <class T, class Rest = RestOfSum<T>, class Row>
-FN Totals<T> totalsOf(Team team, const Row& logits, const Piece& piece, const Spans<T>& spans) {
-    if (spans.count == 1) return totalsOf<T, Rest>(team, logits, piece.n);
-    const Totals<T>* parts = spans.partials + piece.row * spans.count;
-    const T peak = team.reduce(spans.count, Greatest<T>{}, [=](i64 k) { return parts[k].peak; });
-    const auto sum = team.reduce(spans.count, RestOfSum<T>{}, [=](i64 k) {
+template <class T> APART Totals<T> joined(Team team, const Totals<T>* parts, i64 count) {
+    const T peak = team.reduce(count, Greatest<T>{}, [=](i64 k) { return parts[k].peak; });
+    const auto sum = team.reduce(count, RestOfSum<T>{}, [=](i64 k) {
         auto term = RestOfSum<T>::of(parts[k].peak - peak, exp(parts[k].peak - peak));
         term.at[1] += (term.at[0] + term.at[1]) * parts[k].rest;
         return term;
     });
     return {peak, RestOfSum<T>::finish(sum)};
+}
+
+// Those of the whole row, given the span's logits.
+template <class T, class Rest = RestOfSum<T>, class Row>
+FN Totals<T> totalsOf(Team team, const Row& logits, const Piece& piece, const Spans<T>& spans) {
+    if (spans.count == 1) return totalsOf<T, Rest>(team, logits, piece.n);
+    return joined(team, spans.partials + piece.row * spans.count, spans.count);
 }
 
 // Stores f(probability) for each logit of the span, in the array that begins at `out`.

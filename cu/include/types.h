@@ -1,12 +1,22 @@
 // Storage types and the conversions between them. Shared headers include no standard ones: NVRTC has none.
 #pragma once
 
+// An APART function is compiled once on the CPU, where a copy for each caller would only slow the build.
 #ifdef __CUDACC_RTC__
 #define FN __device__ __forceinline__
+#define APART FN
 #define UNROLL _Pragma("unroll")
 #define ROLLED _Pragma("unroll 1")  // where unrolling would only cost registers and compile time
 #else
-#define FN inline __attribute__((always_inline))
+// The loops round a file of cu/ are flattened, for which GCC needs no other order to inline. With one, it would optimise
+// each body again at every level of the calls.
+#if defined(GB_SOURCE) && !defined(__clang__)
+#define INLINED
+#else
+#define INLINED __attribute__((always_inline))
+#endif
+#define FN inline INLINED
+#define APART __attribute__((noinline, flatten))
 #define UNROLL _Pragma("GCC unroll 16")
 #define ROLLED
 #endif

@@ -38,6 +38,9 @@ struct Slide {
     FN bool reaches(i32 o, i32 i) const { return (u32(o) < u32(outputs)) & (u32(i - start(o)) < u32(size)); }
     FN i32 covered(i32 o) const { return lesser(start(o) + i32(size), i32(inputs)) - greater(start(o), 0); }
 
+    // The last output that starts no later than input i.
+    FN i32 lastStarted(i32 i) const { return lesser((i + i32(pad)) / i32(stride), i32(outputs) - 1); }
+
     // At stride 1: the slide from outputs back to the inputs that they covered.
     FN Slide mirrored() const { return {outputs, inputs, size, 1, size - 1 - pad}; }
 };
@@ -57,11 +60,30 @@ struct Window {
     }
 };
 
+// Along one axis, the places that count in a mean: the inputs, and perhaps their padding.
+struct Counted {
+    i64 first, end;
+
+    FN i32 in(const Slide& s, i32 o) const { return lesser(s.start(o) + i32(s.size), i32(end)) - greater(s.start(o), i32(first)); }
+};
+
+struct Counts {
+    Counted depth, height, width;
+
+    template <class T> FN T area(const Slide& z, const Slide& y, i32 slice, i32 row) const {
+        return T(depth.in(z, slice)) * T(height.in(y, row));
+    }
+
+    template <class T> FN T divisor(const Slide& z, const Window& window, i32 slice, i32 row, i32 column) const {
+        return area<T>(z, window.y, slice, row) * T(width.in(window.x, column));
+    }
+};
+
 // The coordinates of a strip's elements.
 template <class S> struct Places {
     PerElement<S, i32> row, column;
 
-    FN void locate(const Strip<S>& strip, i64 columns) {
+    APART void locate(const Strip<S> strip, i64 columns) {
         const i32 top = i32(strip.first) / i32(columns), left = i32(strip.first) - top * i32(columns);
         const Divisor byColumns(columns);
         strip.each([&](i64 k) {

@@ -66,6 +66,9 @@ class Ledger:
     used: int
     peak: int
     exact: bool
+    def __init__(self, blockType: type[Block], held: dict[int, list[int]], /) -> None: ...
+    def take(self, size: int, nbytes: int, /) -> Any:
+        """A `blockType` of at least `nbytes` > 0, whose size class is `size`: a held one, or from `_takeAnother`."""
 
 class Block:
     """Pops an address from `home`, or raises IndexError, and appends it to `home` at its own end."""

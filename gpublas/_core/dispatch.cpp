@@ -30,7 +30,10 @@ PyObject* slot(PyObject* array, Py_ssize_t offset) {
 bool addressOf(PyObject* array, long long& address) {
     if (Py_TYPE(array) != arrayType) return PyErr_Format(PyExc_TypeError, "got %R, needs a GPUArray", Py_TYPE(array));
     PyObject* number = slot(array, addressOffset);
-    return number && !((address = PyLong_AsLongLong(number)) == -1 && PyErr_Occurred());
+    int overflow = 0;  // the plain conversion takes a slow path for any number above 2³⁰
+    if (number) address = PyLong_AsLongLongAndOverflow(number, &overflow);
+    if (overflow) PyErr_Format(PyExc_OverflowError, "%R is no address", number);
+    return number && !(address == -1 && PyErr_Occurred());
 }
 
 PyObject** itemsOf(PyObject* tuple) { return &PyTuple_GET_ITEM(tuple, 0); }

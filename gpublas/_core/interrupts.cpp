@@ -63,6 +63,8 @@ PyObject* setMainThread(PyObject*, PyObject* ident) {
 
 struct Ledger {
     PyObject_HEAD
+    PyTypeObject* blockType;
+    PyObject* held;
     long long used, peak;
     char exact;
 };
@@ -81,10 +83,7 @@ const char NEXT_SERIAL_HELP[] =
 
 PyObject* nextSerial(PyObject*, PyObject*) { return PyLong_FromLongLong(++lastSerial); }
 
-PyObject* newBlock(PyTypeObject* type, PyObject* args, PyObject*) {
-    PyObject *pool, *home;
-    long long size;
-    if (!PyArg_ParseTuple(args, "O!O!L", ledgerType, &pool, &PyList_Type, &home, &size)) return nullptr;
+PyObject* blockFrom(PyTypeObject* type, PyObject* pool, PyObject* home, long long size) {
     PyObject* self = type->tp_alloc(type, 0);  // first, because a collection here may change the list
     if (!self) return nullptr;
     const Py_ssize_t count = PyList_GET_SIZE(home);
@@ -102,6 +101,33 @@ PyObject* newBlock(PyTypeObject* type, PyObject* args, PyObject*) {
     Ledger& ledger = *reinterpret_cast<Ledger*>(pool);
     if ((ledger.used += size) > ledger.peak) ledger.peak = ledger.used;
     return self;
+}
+
+PyObject* newBlock(PyTypeObject* type, PyObject* args, PyObject*) {
+    PyObject *pool, *home;
+    long long size;
+    return PyArg_ParseTuple(args, "O!O!L", ledgerType, &pool, &PyList_Type, &home, &size) ? blockFrom(type, pool, home, size) : nullptr;
+}
+
+// Ledger.take. This takes no lock, and nor does the block's end.
+PyObject* take(PyObject* pool, PyObject* const* args, Py_ssize_t count) {
+    if (count != 2) return PyErr_Format(PyExc_TypeError, "take needs a size class and a size");
+    const Ledger& ledger = *reinterpret_cast<Ledger*>(pool);
+    if (PyObject* home = Py_XNewRef(PyDict_GetItem(ledger.held, args[0]))) {
+        PyObject* block = blockFrom(ledger.blockType, pool, home, PyLong_AsLongLong(args[0]));
+        Py_DECREF(home);
+        if (block || !PyErr_ExceptionMatches(PyExc_IndexError)) return block;
+        PyErr_Clear();
+    }
+    return PyObject_CallMethod(pool, "_takeAnother", "OO", args[0], args[1]);
+}
+
+// A pool lasts as long as its device, which is for good, so the two references are never dropped.
+int initLedger(PyObject* self, PyObject* args, PyObject*) {
+    Ledger& ledger = *reinterpret_cast<Ledger*>(self);
+    if (!PyArg_ParseTuple(args, "O!O!", &PyType_Type, &ledger.blockType, &PyDict_Type, &ledger.held)) return -1;
+    Py_INCREF(args);
+    return 0;
 }
 
 void giveBack(Block& block) {
@@ -137,7 +163,9 @@ PyMemberDef blockMembers[] = {{"pool", T_OBJECT_EX, offsetof(Block, pool), READO
                               {"size", T_LONGLONG, offsetof(Block, size), READONLY, nullptr},
                               {"serial", T_LONGLONG, offsetof(Block, serial), READONLY, nullptr},
                               {}};
-PyType_Slot ledgerSlots[] = {{Py_tp_members, ledgerMembers}, {}};
+PyMethodDef ledgerMethods[] = {{"take", (PyCFunction)(void*)take, METH_FASTCALL, nullptr}, {}};
+PyType_Slot ledgerSlots[] = {
+    {Py_tp_members, ledgerMembers}, {Py_tp_methods, ledgerMethods}, {Py_tp_init, (void*)initLedger}, {}};
 PyType_Slot blockSlots[] = {
     {Py_tp_members, blockMembers}, {Py_tp_new, (void*)newBlock}, {Py_tp_dealloc, (void*)deallocateBlock}, {}};
 PyMethodDef functions[] = {{"uninterrupted", uninterrupted, METH_O, nullptr},

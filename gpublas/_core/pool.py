@@ -40,6 +40,7 @@ class Pool(_dispatch.Ledger):
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
         self.held: dict[int, list[int]] = {}  # size → addresses
+        super().__init__(Block, self.held)
         self.returned: dict[int, list[int]] = {}  # the same, of freed blocks that other libraries may still be using
         self.reserved = self.allocations = 0
         self.exact = EXACT
@@ -49,13 +50,6 @@ class Pool(_dispatch.Ledger):
     def resetLock(self) -> None:
         """For a forked child, where the thread that held the lock is gone."""
         self.lock = Lock()
-
-    def take(self, size: int, nbytes: int) -> Block:
-        """A block of at least `nbytes` > 0, whose size class is `size`."""
-        try:
-            return Block(self, self.held[size], size)  # this takes no lock, and nor does the block's end
-        except LookupError:
-            return self._takeAnother(size, nbytes)
 
     @uninterrupted
     def _takeAnother(self, size: int, nbytes: int) -> Block:

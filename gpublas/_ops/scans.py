@@ -83,16 +83,15 @@ def _planSpans(call: str, x: Layout, multiplies: bool) -> tuple[int, int, Plan |
 def whereTrue(mask: GPUArray) -> GPUArray:
     """The positions, in C order, of the elements that are not zero. It waits to learn how many there are."""
     mask = denseAs(mask, boolean)
-    size, device, own = mask.size, mask._layout.device, _OWN_LIST.servesFor(mask)
-    spans = -(-size // (_OWN_SPAN if own else _SPAN))
-    ends = allocate(dense((1, spans, 1), int64, device))
+    ofEnds, ofCount, own = _planEnds("nonzero", mask)
+    size, spans, ends = mask.size, ofEnds.size, allocate(ofEnds)
     if own:
         _OWN_COUNT(spans, _OWN_SPAN, ends, mask, size)
     else:
         _COUNT(1, spans, ends, mask, size, _SPAN)
         ends = _scanned(ends, False)
-    count = int(viewOf(ends, dense((), int64, device), ends.nbytes - int64.itemsize)) if spans else 0
-    found = allocate(dense((count,), int64, device))
+    count = int(viewOf(ends, ofCount, ofEnds.nbytes - ofCount.nbytes)) if spans else 0
+    found = allocate(dense((count,), int64, ofEnds.device))
     if own:
         _OWN_LIST(spans if count else 0, _OWN_SPAN, found, ends, mask, size)
     else:
@@ -100,16 +99,23 @@ def whereTrue(mask: GPUArray) -> GPUArray:
     return found
 
 
+@planner
+def _planEnds(call: str, mask: Layout) -> tuple[Layout, Layout, bool]:
+    """The running counts at the ends of the spans, one such count, and whether the backend has kernels of its own."""
+    own = _OWN_LIST.source in mask.device.backend.fused
+    return mask.fresh((1, -(-mask.size // (_OWN_SPAN if own else _SPAN)), 1), int64), mask.fresh((), int64), own
+
+
 @operation
 def nonzero(x: GPUArray) -> tuple[GPUArray, ...]:
     """Returns the indices of the non-zero elements, as an int64 vector for each axis. It waits for the device."""
-    if not shapeOf("nonzero", x):
+    if not (shape := shapeOf("nonzero", x)):
         raise ValueError("nonzero: got shape (), needs at least one axis")
     positions, inner = whereTrue(x), []
-    for size in reversed(x.shape[1:]):
-        inner.append(remainder(positions, size))
+    for size in shape[:0:-1]:
+        inner.insert(0, remainder(positions, size))
         floor_divide(positions, size, positions)
-    return positions, *reversed(inner)
+    return positions, *inner
 
 
 @operation

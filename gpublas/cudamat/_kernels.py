@@ -10,6 +10,7 @@ from gpublas._ops.kernels import Each, Fused, Map, Rows
 from gpublas.nn._activations import KERNELS
 
 _GAMMA = Map("cudamat", "Gamma")
+_LOG_GAMMA = Map("cudamat", "LogGamma")
 _SOFT_THRESHOLD = Map("cudamat", "SoftThreshold")
 _MOVE_COLUMNS = Rows("cudamat", "MoveColumns", updates="out")
 _CORRELATE = Each("cudamat", "Correlate")
@@ -17,11 +18,11 @@ _OWN_CORRELATE = Fused("correlate", "CorrelateColumns")
 
 
 def gamma(x: GPUArray, out: GPUArray) -> None:
-    _GAMMA(out, x, False)
+    _GAMMA(out, x)
 
 
 def lgamma(x: GPUArray, out: GPUArray) -> None:
-    _GAMMA(out, x, True)
+    _LOG_GAMMA(out, x)
 
 
 def softPlus(x: GPUArray, out: GPUArray) -> None:

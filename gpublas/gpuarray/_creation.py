@@ -8,7 +8,8 @@ from gpublas._core.array import GPUArray, allocate, newLayout, uploaded
 from gpublas._core.device import deviceOf
 from gpublas._core.dtypes import FLOATS, float32, float64, int64
 from gpublas._core.launch import checkArrays
-from gpublas._core.layout import toInteger
+from gpublas._core.launch import Plan, planner
+from gpublas._core.layout import Layout, toInteger
 from gpublas._core.mempool import MemPool, checkAllocator, memPool
 from gpublas._core.tracing import operation
 from gpublas._ops.checks import toNumber
@@ -26,6 +27,8 @@ def to_gpu(a: Any, allocator: MemPool | None = memPool, *, device: str | None = 
     if isinstance(a, GPUArray):
         return a.copy() if a.device == target.name else a.to(target.name)
     return uploaded(toHostArray("to_gpu", a), target)
+
+_LARGEST = sys.float_info.max
 
 
 def empty(
@@ -107,21 +110,27 @@ def arange(
 
     The dtype is by default int64 where all three are integers, and float32 otherwise.
     """
-    bounds = {"start": 0, "stop": start} if stop is None else {"start": start, "stop": stop}
-    start, stop, step = (toNumber("arange", name, value) for name, value in (bounds | {"step": step}).items())
-    finite = all(abs(value) <= sys.float_info.max for value in (start, stop, step))
+    if stop is None:
+        start, stop = 0, start
+    start, stop = toNumber("arange", "start", start), toNumber("arange", "stop", stop)
+    step = toNumber("arange", "step", step)
+    finite = abs(start) <= _LARGEST and abs(stop) <= _LARGEST and abs(step) <= _LARGEST
     if not (step and finite and math.isfinite((float(stop) - start) / step)):
         raise ValueError(f"arange: got start={start}, stop={stop}, step={step}, needs a step not 0 and a finite count")
 
-    whole = all(isinstance(value, int) for value in (start, stop, step))
+    whole = isinstance(start, int) and isinstance(stop, int) and isinstance(step, int)
     count = max(0, int(-((start - stop) // step)) if whole else math.ceil((stop - start) / step))
     layout = newLayout("arange", count, (int64 if whole else float32) if dtype is None else dtype, allocator, device)
-    for value in (start, start + (count - 1) * step) if count else ():
-        toScalar("arange", value, layout.dtype)
+    plan = _planRange("arange", layout, whole, start, start + (count - 1) * step)
+    return plan(None, None, start, 0 if count == 1 else step)
 
-    if whole and layout.dtype not in FLOATS and count:
-        return RANGE.plan("arange", layout)(None, None, start, step if count > 1 else 0)
-    return RANGE.plan("arange", layout, compute=float64)(None, None, start, step)
+
+@planner
+def _planRange(call: str, out: Layout, whole: bool, first: float, last: float) -> Plan:
+    for value in (first, last) if out.size else ():
+        toScalar(call, value, out.dtype)
+    exact = whole and out.dtype not in FLOATS and out.size
+    return RANGE.plan(call, out, compute=RANGE.narrowest(out.dtype) if exact else float64)
 
 
 def eye(N: int, M: int | None = None, k: int = 0, dtype: Any = float32, *, device: str | None = None) -> GPUArray:

@@ -1,5 +1,6 @@
 """The padding of cu/padding.cu."""
 
+import math
 from typing import Any
 
 from gpublas._core.array import GPUArray, allocate, contiguous
@@ -8,12 +9,14 @@ from gpublas._core.layout import Layout
 from gpublas._core.tracing import operation
 from gpublas._errors import brief
 from gpublas._ops.checks import toNumber
-from gpublas._ops.kernels import Rows
+from gpublas._ops.kernels import Fused, Rows
 from gpublas.nn._checks import checkFit, wrongShape
 from gpublas.nn._windows import Padding, axesOfMaps, checkPad, checkResult, overPlanes, sidesOf
 
 _PAD = Rows("padding", "Pad")
 _PAD_GRAD = Rows("padding", "PadGrad")
+_PAD_LINES = Fused("padding", "PadLines")
+_PAD_LINES_GRAD = Fused("padding", "PadLinesGrad")
 _MODES = ("constant", "reflect", "edge")  # in the order of the kernels' Mode
 
 
@@ -25,19 +28,22 @@ def pad(x: GPUArray, widths: Padding, mode: str = "constant", value: float = 0) 
     end inputs, so each width must be less than its axis.
     """
     result, fields = _plan("pad", x, None, widths, mode)
-    return _launch(_PAD, result, x, *fields, toNumber("pad", "value", value))
+    return _launch(_PAD, _PAD_LINES, result, x, *fields, toNumber("pad", "value", value))
 
 
 @operation
 def padGrad(grad: GPUArray, x: GPUArray, widths: Padding, mode: str = "constant") -> GPUArray:
     """Returns the gradient of `pad`'s x, whose values are not read."""
     _, fields = _plan("padGrad", x, grad, widths, mode)
-    return _launch(_PAD_GRAD, x._layout.fresh(), grad, *fields)
+    return _launch(_PAD_GRAD, _PAD_LINES_GRAD, x._layout.fresh(), grad, *fields)
 
 
-def _launch(kernel: Rows, result: Layout, source: GPUArray, *fields: float) -> GPUArray:
+def _launch(kernel: Rows, own: Fused, result: Layout, source: GPUArray, *fields: float) -> GPUArray:
     out, plane = allocate(result), result.shape[-1] * (result.shape[-2] if result.ndim > 3 else 1)
-    overPlanes(kernel, result.size // plane, plane, out, contiguous(source), *fields)
+    if own.servesFor(source):
+        own(math.prod(result.shape[:2]), math.prod(result.shape[2:]), out, contiguous(source), *fields)
+    else:
+        overPlanes(kernel, result.size // plane, plane, out, contiguous(source), *fields)
     return out
 
 

@@ -29,6 +29,8 @@ _AVERAGE_GRAD = Rows("pooling", "AvgPoolGrad")
 _MAXIMUM = Rows("pooling", "MaxPool")
 _MAXIMUM_GRAD = Rows("pooling", "MaxPoolGrad")
 _MAX_ALONG_ROWS = Fused("pooling", "MaxAlongRows")
+_AVERAGE_LINES = Fused("averages", "AvgAlongLines")
+_AVERAGE_LINES_GRAD = Fused("averages", "AvgAlongLinesGrad")
 _SCATTER = Fused("pooling", "ScatterToWinners")
 
 
@@ -42,18 +44,20 @@ class _Pooling(NamedTuple):
     padded: tuple[int, ...]  # for each axis, where the padded inputs start and end
     bare: tuple[int, ...]  # the same without the padding
     alongRows: bool  # the windows are flat, and near enough for vectors to read a row's together
+    alongLines: bool  # they are as near, on any axes, and no wider than a line
     overlapping: bool
 
-    def forward(self, kernel: Rows, x: GPUArray, *arrays: GPUArray, counted: tuple[int, ...] = ()) -> GPUArray:
-        (depth, down, across), out = self.slides, allocate(self.y)
-        fields = out, contiguous(x), *arrays, *depth, *down, *across, *counted
-        overPlanes(kernel, self.maps * depth.outputs, down.outputs * across.outputs, *fields)
-        return out
-
-    def backward(self, kernel: Rows, grad: GPUArray, *arrays: GPUArray, counted: tuple[int, ...] = ()) -> GPUArray:
-        (depth, down, across), out = self.slides, allocate(self.x)
-        fields = out, contiguous(grad), *arrays, *depth, *down, *across, *counted
-        overPlanes(kernel, self.maps * depth.inputs, down.inputs * across.inputs, *fields)
+    def run(
+        self, kernel: Rows | Fused, result: Layout, source: GPUArray, *arrays: GPUArray, counted: tuple[int, ...] = ()
+    ) -> GPUArray:
+        """Either pass: `result` is y or x."""
+        (depth, down, across), out = self.slides, allocate(result)
+        fields = out, contiguous(source), *arrays, *depth, *down, *across, *counted
+        slices, height, width = (1, 1, *result.shape[2:])[-3:]
+        if isinstance(kernel, Fused):
+            kernel(self.maps, slices * height * width, *fields)
+        else:
+            overPlanes(kernel, self.maps * slices, height * width, *fields)
         return out
 
 
@@ -74,7 +78,8 @@ def avgPool(
     padding, and that part never counts.
     """
     plan = _plan("avgPool", x, None, size, stride, pad, ceilMode)
-    return plan.forward(_AVERAGE, x, counted=plan.padded if includePad else plan.bare)
+    kernel = _AVERAGE_LINES if plan.alongLines and _AVERAGE_LINES.servesFor(x) else _AVERAGE
+    return plan.run(kernel, plan.y, x, counted=plan.padded if includePad else plan.bare)
 
 
 @operation
@@ -90,7 +95,8 @@ def avgPoolGrad(
 ) -> GPUArray:
     """Returns the gradient of `avgPool`'s x, whose values are not read."""
     plan = _plan("avgPoolGrad", x, grad, size, stride, pad, ceilMode)
-    return plan.backward(_AVERAGE_GRAD, grad, counted=plan.padded if includePad else plan.bare)
+    kernel = _AVERAGE_LINES_GRAD if plan.alongLines and _AVERAGE_LINES_GRAD.servesFor(x) else _AVERAGE_GRAD
+    return plan.run(kernel, plan.x, grad, counted=plan.padded if includePad else plan.bare)
 
 
 @operation
@@ -107,7 +113,7 @@ def maxPool(
         (_, down, across), y = plan.slides, allocate(plan.y)
         _MAX_ALONG_ROWS(plan.maps, down.outputs * across.outputs, y, contiguous(x), winners, *down, *across)
     else:
-        y = plan.forward(_MAXIMUM, x, winners)
+        y = plan.run(_MAXIMUM, plan.y, x, winners)
     return (y, Saved("maxPool", x, winners, plan)) if save else y
 
 
@@ -120,7 +126,7 @@ def maxPoolGrad(grad: GPUArray, x: GPUArray, saved: Saved) -> GPUArray:
     winners, plan = savedBy("maxPool", saved, x)
     _checkGrad("maxPoolGrad", grad, x, plan.y.shape)
     if not _SCATTER.servesFor(grad):
-        return plan.backward(_MAXIMUM_GRAD, grad, winners)  # type: ignore[no-any-return]
+        return plan.run(_MAXIMUM_GRAD, plan.x, grad, winners)  # type: ignore[no-any-return]
     out, inputs, outputs = allocate(plan.x), math.prod(x.shape[2:]), math.prod(grad.shape[2:])
     _SCATTER(plan.maps, outputs, out, contiguous(grad), winners, inputs, int(plan.overlapping))
     return out
@@ -151,6 +157,7 @@ def _plan(call: str, x: Layout, grad: Layout | None, size: Any, stride: Any, pad
     y = x.fresh((*x.shape[:2], *outputs))
     checkFit(call, y.shape, x.dtype, grad=grad)
     bare = tuple(end for slide in slides for end in (0, slide.inputs))
-    alongRows = axes < 3 and slides[2].stride <= 2
+    near = slides[2].stride <= 2
+    ways = near and axes < 3, near and slides[2].size <= slides[2].inputs
     overlapping = any(slide.size > slide.stride for slide in slides)
-    return _Pooling(x.fresh(), y, x.shape[0] * x.shape[1], tuple(slides), tuple(padded), bare, alongRows, overlapping)
+    return _Pooling(x.fresh(), y, x.shape[0] * x.shape[1], tuple(slides), tuple(padded), bare, *ways, overlapping)

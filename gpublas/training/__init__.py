@@ -1,5 +1,6 @@
 """What optimizers, costs and training loops are built on. `layers` is the usual way to use it."""
 
+from gpublas.training._averages import moveAverage
 from gpublas.training._costs import scaled, tally
 from gpublas.training._feeding import Tray, turnsToHost
 from gpublas.training._parameters import Parameter, Progress
@@ -12,6 +13,7 @@ __all__ = [
     "Progress",
     "Tray",
     "Updater",
+    "moveAverage",
     "positionOf",
     "scaled",
     "seek",

@@ -16,10 +16,10 @@ Rule = Callable[[GPUArray, GPUArray, tuple[GPUArray, ...], GPUArray, GPUArray], 
 class Parameter(NamedTuple):
     """One parameter for an `Updater`: its `data` and `grad`, which are contiguous and of one shape, and its rule.
 
-    `rule` is "sgd", "momentum", "nesterov", "adaGrad", "rmsProp", "adam" or "adamW". It needs `stateCount(rule)` arrays
-    in `states`, of the data's shape. Data of a half type also needs a float32 `master` copy, which the rule works on,
-    and its states are float32. With `usedRows`, these rules leave all other rows alone. With a rule of None, the data
-    is not updated, but the gradient still counts for clipping and is cleared.
+    `rule` is "sgd", "momentum", "nesterov", "adaGrad", "rmsProp", "adaDelta", "adam" or "adamW". It needs
+    `stateCount(rule)` arrays in `states`, of the data's shape. Data of a half type also needs a float32 `master` copy,
+    which the rule works on, and its states are float32. With `usedRows`, these rules leave all other rows alone. With a
+    rule of None, the data is not updated, but the gradient still counts for clipping and is cleared.
 
     `rule` may also be a function of (data, grad, states, learnRate, step), as `layers.Optimizer.updateVar` describes,
     whose states may have any shape and dtype. With `decouplesDecay`, its weight decay is applied to the data and not to

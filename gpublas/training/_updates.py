@@ -53,6 +53,7 @@ _RULES = {
     "nesterov": _rule("Nesterov", 1),
     "adaGrad": _rule("AdaGrad", 1),
     "rmsProp": _rule("RmsProp", 1),
+    "adaDelta": _rule("AdaDelta", 2),
     "adam": _rule("Adam", 2),
     "adamW": _rule("AdamW", 2),
 }
@@ -113,8 +114,8 @@ class Updater:
     ) -> None:
         """Updates all the parameters by one step. The settings mean what they do in the optimizers of `layers`.
 
-        `beta1` is also the momentum of "momentum" and "nesterov", and `beta2` the alpha of "rmsProp". A `clipNorm` of 0
-        means no clipping, and a `growAfter` of 0 means no loss scaling.
+        `beta1` is also the momentum of "momentum" and "nesterov", and `beta2` the alpha of "rmsProp" and the rho of
+        "adaDelta". A `clipNorm` of 0 means no clipping, and a `growAfter` of 0 means no loss scaling.
         """
         settings = beta1, beta2, epsilon, weightDecay, rescaleGrad, clipNorm, growAfter
         if not all(map(is_, settings, self._checked)):

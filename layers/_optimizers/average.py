@@ -3,7 +3,7 @@
 import copy
 from typing import Self
 
-from gpublas import Blas, hooks
+from gpublas import hooks, training
 from layers._core.checks import ModuleError, checkReal
 from layers._core.module import Module
 from layers._core.variable import Variable
@@ -45,7 +45,7 @@ class WeightAverage:
         with hooks.scope(self._label):
             for average, current in self._pairs():
                 if average._learns:
-                    Blas.toVectorAddVector(average.data, current.data - average.data, 1 - self.decay)
+                    training.moveAverage(average.data, current.data, 1 - self.decay)
                 else:
                     average.data = current.data
 

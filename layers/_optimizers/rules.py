@@ -1,12 +1,8 @@
 """The update rules. g is the gradient as `Optimizer` prepares it: a descent direction, so updates add."""
 
-from collections.abc import Sequence
 from typing import Any
 
-import gpublas
-from gpublas import Blas, GPUArray, gpuarray
 from layers._core.checks import ModuleError, checkReal
-from layers._core.variable import Variable
 from layers._optimizers.optimizer import Optimizer
 from layers._settings import Setting
 
@@ -138,6 +134,7 @@ class AdaDelta(Optimizer):
     p is a parameter, and u and v start at 0. `Optimizer` describes the gradient g and the other keywords.
     """
 
+    _rule = "adaDelta"
     rho = Setting(checkDecayRate)
     epsilon = Setting(_checkPositive)
 
@@ -145,27 +142,5 @@ class AdaDelta(Optimizer):
         super().__init__(learnRate, **options)
         self.rho, self.epsilon = rho, epsilon
 
-    def makeStates(self, var: Variable, data: GPUArray) -> Sequence[GPUArray]:
-        """v + ε and u + ε, which unlike v and u cannot decay into the subnormal numbers that slow a CPU."""
-        return [gpuarray.empty_like(data).fill(self.epsilon) for _ in range(2)]
-
-    def updateVar(
-        self,
-        var: Variable,
-        data: GPUArray,
-        grad: GPUArray,
-        states: Sequence[GPUArray],
-        learnRate: GPUArray,
-        step: GPUArray,
-    ) -> None:
-        ofGrads, ofSteps = states
-        self._average(ofGrads, grad)
-        grad *= gpublas.sqrt(ofSteps / ofGrads)
-        self._average(ofSteps, grad)
-        grad *= learnRate
-        data += grad
-
-    def _average(self, state: GPUArray, x: GPUArray) -> None:
-        square = x * x
-        square += self.epsilon
-        Blas.addVectorToVector(state, square, state, self.rho, 1 - self.rho)
+    def _constants(self) -> tuple[float, float, float]:
+        return 0.0, self.rho, self.epsilon

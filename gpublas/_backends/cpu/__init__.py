@@ -56,7 +56,7 @@ class CpuBackend(Backend):
     name = "cpu"
     fused = frozenset(
         {"attention", "bias", "convolution", "epilogue", "long rows", "mirror", "pooling", "rnn", "scatter", "sort"}
-        | {"correlate", "masks", "take"}
+        | {"averages", "correlate", "masks", "padding", "take"}
     )
     hostMemory = True
 

@@ -56,7 +56,8 @@ def _compile(text: str, flags: list[str], target: Path) -> bytes:
     version = subprocess.run([*command, "--version"], capture_output=True).stdout
 
     target.with_name("kernel.h").write_text(text, encoding="utf-8")
-    command += [*flags, *toolchain.kernelTuning(version), '-DGB_SOURCE="kernel.h"', "-DGB_UNIT=loaded"]
+    tuning = toolchain.tuning(version, toolchain.Unit(toolchain.UNIT, tuple(flags)))
+    command += [*flags, *tuning, '-DGB_SOURCE="kernel.h"', "-DGB_UNIT=loaded"]
     command += [word for folder in (*_INCLUDES, ".") for word in ("-iquote", str(folder))]
     command += ["-shared", "-include", str(_NATIVE / "loaded.h"), str(_NATIVE / "unit.cpp"), "-o", target.name]
     environment = os.environ | {"LC_ALL": "C"}  # messages are searched for the failing line

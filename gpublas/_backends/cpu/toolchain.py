@@ -41,6 +41,16 @@ FLAGS = (
 )
 # GCC's partial redundancy elimination turns chained clamps into branches, and log(exp(x)) then does not vectorise.
 GCC_KERNEL_FLAGS = ("-fno-tree-pre",)
+# These passes of GCC's take a fifth of the build, and make no kernel faster.
+GCC_FLAGS = (
+    *("-fno-schedule-insns2", "-fno-gcse", "-fno-gcse-after-reload", "-fno-rerun-cse-after-loop", "-fno-thread-jumps"),
+    *("-fno-loop-unroll-and-jam", "-fno-loop-interchange", "-fno-split-loops", "-fno-predictive-commoning"),
+    *("-fno-split-paths", "-fno-tree-partial-pre", "-fno-ipa-cp-clone"),
+)
+GCC_BASELINE_FLAGS = ("--param=vect-epilogues-nomask=0",)  # a further loop for half a vector of 16 bytes
+# The CPU has forms of its own for these files of cu/, which run there only in tests that compare the two.
+STANDBY = ("convolution", "padding", "rnn")
+GCC_STANDBY_FLAGS = ("-O1", "-fexpensive-optimizations")
 CLANG_FLAGS = (
     # Formulas join conditions with & and | on purpose: && and || would branch, and the loop would not vectorise.
     *("-Wno-unknown-warning-option", "-Wno-bitwise-instead-of-logical", "-Wno-bitwise-conditional-parentheses"),
@@ -67,8 +77,16 @@ def isaFlags(isa: str, portable: bool) -> tuple[str, ...]:
     return f"-DGB_ISA={isa}", f"-DGB_VECTOR_BYTES={width}", *(() if portable else instructions)
 
 
-def kernelTuning(compilerVersion: bytes) -> tuple[str, ...]:
-    return GCC_KERNEL_FLAGS if b"Free Software Foundation" in compilerVersion else ()
+def tuning(compilerVersion: bytes, unit: Unit) -> tuple[str, ...]:
+    """The flags that only this compiler knows."""
+    if b"Free Software Foundation" not in compilerVersion:
+        return CLANG_FLAGS if b"clang" in compilerVersion else ()
+    return (
+        *GCC_FLAGS,
+        *(GCC_KERNEL_FLAGS if unit.source == UNIT else ()),
+        *(GCC_BASELINE_FLAGS if "-DGB_ISA=baseline" in unit.flags else ()),
+        *(GCC_STANDBY_FLAGS if any(path.stem in STANDBY for path in unit.macroIncludes) else ()),
+    )
 
 
 def machines() -> list[str]:
@@ -162,12 +180,10 @@ class Compiler:
     def compile(self, unit: Unit) -> Path:
         # -iquote, because our memory.h and threads.h must not hide the system's.
         search = [word for folder in INCLUDES for word in ("-iquote", str(folder))]
-        tuning = kernelTuning(self.version) if unit.source == UNIT else ()
-        tuning += CLANG_FLAGS if b"clang" in self.version else ()
         texts = contents(unit)
         python = any(b"<Python.h>" in text for text in texts)  # the other objects serve every version of Python
         search += PYTHON_HEADERS if python else ()
-        arguments = [*FLAGS, *tuning, *search, *unit.flags, *words("CXXFLAGS"), "-c", str(unit.source)]
+        arguments = [*FLAGS, *tuning(self.version, unit), *search, *unit.flags, *words("CXXFLAGS"), "-c", str(unit.source)]
         entry = self.entry(arguments, texts, python and sys.version)
         if not self.reuse(entry):
             with replacing(entry) as partial:

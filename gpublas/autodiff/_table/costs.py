@@ -96,3 +96,4 @@ refused(nn.countLabels, nn.totalWeight)
 
 refused(nn.pointwiseCostGrad, nn.crossEntropyGrad, nn.klDivergenceGrad, nn.ctcGrad, writes="error")
 refused(training.tally, writes="sums total")
+refused(training.moveAverage, writes="average")

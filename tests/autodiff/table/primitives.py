@@ -198,6 +198,11 @@ second("ctcGrad", nn.ctcGrad, (4, 2, 3), *TARGETS)
 case("UsedRows.scale", (3, 2), call=lambda W: (nn.UsedRows(W).scale(y := W * 2, 2), y)[1], refused="UsedRows.scale")
 
 
+def averaged(x):
+    training.moveAverage(average := x * 0, x, 0.5)
+    return average
+
+
 def tallied(x):
     training.tally(sums := x * 0, x[0], 1, 1, total=x[1] * 0)
     return sums
@@ -205,6 +210,7 @@ def tallied(x):
 
 CASES += [
     Case("training.scaled", training.scaled, (3, 4), ()),
+    Case("training.moveAverage", averaged, (4,), refused="moveAverage has no gradient"),
     Case("training.tally", tallied, (4,), refused="tally has no gradient"),
 ]
 

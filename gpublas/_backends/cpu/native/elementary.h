@@ -146,6 +146,8 @@ template <class T> FN T tanh(T x) {
 
 template <class T> FN T log(T x) { return Logarithm<T>::orSpecial(x, Logarithm<T>::ofAny(x).natural()); }
 
+template <class T> FN T logOfNormal(T x) { return Logarithm(x).natural(); }
+
 template <class T> FN T log1p(T x) {
     Logarithm split(1 + x);
     split.fraction = split.n == 0 ? x : split.fraction;  // which 1 + x has rounded
@@ -164,6 +166,7 @@ ELEMENTARY(onePlusExp)
 ELEMENTARY(expm1)
 ELEMENTARY(tanh)
 ELEMENTARY(log)
+ELEMENTARY(logOfNormal)
 ELEMENTARY(log1p)
 #undef ELEMENTARY
 

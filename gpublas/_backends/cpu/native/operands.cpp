@@ -9,10 +9,11 @@ namespace GB_ISA {
 
 namespace {
 
+using gemm::SQUARE;
+
 constexpr i64 TILE = 512;
 constexpr i64 SHORT_RUN = 128;            // below this, a tile takes in several runs
 constexpr i64 TINY_RUN = 8;               // below this, runs are moved across rather than along
-constexpr i64 SQUARE = 16;
 constexpr i64 STRIP = 2 * SQUARE;
 
 // A place in a job's space, and each operand's offset there.
@@ -194,7 +195,7 @@ void mapStrips(const MapJob& job) {
 
 void Operand::gather(i64 offset, i64 stride, i64 n, void* tile) const {
     if (stored == IOTA) {
-        for (i64 i = 0; i < n; i++) static_cast<i64*>(tile)[i] = offset + i * stride;
+        for (i64 i = 0; i < n; i++, offset += stride) static_cast<i64*>(tile)[i] = offset;
     } else if (stored == PHILOX) {
         const philox state = *static_cast<const philox*>(base);
         if (wanted == I32) generate(state, offset, stride, n, static_cast<u32*>(tile));

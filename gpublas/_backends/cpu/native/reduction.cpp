@@ -10,10 +10,12 @@ namespace GB_ISA {
 
 namespace {
 
+using gemm::SQUARE;
+
 constexpr i64 TILE_BYTES = 8192;
 constexpr i64 DEPTH = 256;             // terms that a total takes before it joins the result, which bounds the rounding error
 constexpr i64 UNCACHED = 1 << 20;      // terms, from which on they are fetched ahead
-constexpr i64 SQUARE = 16, LONGEST_TURNED = 20;
+constexpr i64 LONGEST_TURNED = 20;
 constexpr i64 NO_PLACES[BLOCK_TOTALS] = {};
 
 struct Group {

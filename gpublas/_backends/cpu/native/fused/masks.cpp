@@ -28,6 +28,20 @@ FN u64 bitsOf(const b8* eight) {
     return ((((bytes & LOW) + LOW) | bytes) & ~LOW) * 0x0002040810204081 >> 56;
 }
 
+// The same for 64 elements.
+FN u64 bitsOf64(const b8* elements) {
+    u64 bits = 0;
+#ifdef __SSE2__
+    typedef char Sixteen __attribute__((vector_size(16), aligned(1), may_alias));
+    UNROLL for (int k = 0; k < 4; k++)
+        bits |= u64(__builtin_ia32_pmovmskb128(Sixteen(reinterpret_cast<const Sixteen*>(elements)[k] == 0))) << 16 * k;
+    return ~bits;
+#else
+    UNROLL for (int k = 0; k < 8; k++) bits |= bitsOf(elements + 8 * k) << 8 * k;
+    return bits;
+#endif
+}
+
 // The running count at the end of each span.
 template <class T> struct CountToEnds {
     T* ends;
@@ -73,12 +87,29 @@ template <class T> struct ListByEights {
     void list(i64 k, T* to, T* full) const {
         const i64 end = lesser(size, (k + 1) * extent.columns);
         i64 i = k * extent.columns;
+        if (32 * (full - to) < end - i) to = listSparse(i, end, to, full - lesser<i64>(full - to, 1));
         to = listWhole(i, end, to, full - lesser<i64>(full - to, 7));
         T last[16] = {};
         const i64 left = lesser<i64>(full - to, 8);
         i64 found = listWhole(i, end, last, last + left) - last;
         for (; found < left && i < end; i++) last[found] = i, found += mask[i].byte != 0;
         __builtin_memcpy(to, last, left * sizeof(T));
+    }
+
+    // Each step writes two places, whether or not they are true, so that a branch is seldom mispredicted.
+    FN T* listSparse(i64& position, i64 end, T* to, const T* limit) const {
+        const b8* const elements = mask;
+        i64 i = position;
+        for (; to < limit && i + 64 <= end; i += 64) {
+            u64 bits = bitsOf64(elements + i);
+            const auto next = [&]() INLINED {
+                *to = i + __builtin_ctzll(bits | 1ULL << 63);
+                to += bits != 0, bits &= bits - 1;
+            };
+            for (next(), next(); bits;) next();
+        }
+        position = i;
+        return to;
     }
 
     FN T* listWhole(i64& position, i64 end, T* to, const T* limit) const {

@@ -48,8 +48,8 @@ public:
     }
 
 private:
-    template <class To, class From> static FN void convertAll(To* to, const From* from, i64 count) {
-        INDEPENDENT
+    template <class To, class From> APART static void convertAll(To* to, const From* from, i64 count) {
+        VECTORISED
         for (i64 i = 0; i < count; i++) store(to + i, from[i]);
     }
 
@@ -77,10 +77,10 @@ struct Cells {
         for (i64 sample = share.first; sample < share.first + share.count; sample++) {
             const Place at = f.sequences.place(share.direction, step, sample);
             if (at.active) {
-                INDEPENDENT
+                VECTORISED
                 for (i64 unit = 0; unit < f.H; unit++) f.advance(at, unit);
             } else {
-                INDEPENDENT
+                VECTORISED
                 for (i64 unit = 0; unit < f.H; unit++) f.hold(at, unit);
             }
         }

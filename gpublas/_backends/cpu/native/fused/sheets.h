@@ -5,9 +5,6 @@
 using gemm::broadcast, gemm::isPair, gemm::LANES, gemm::load, gemm::Matrix, gemm::Pair, gemm::roundUp, gemm::save, gemm::STEP,
     gemm::Sum, gemm::Vector, gemm::wordsIn;
 
-// For what several types share, and what is called seldom: inlining it would only slow the build.
-#define APART __attribute__((noinline))
-
 // Whether rows are best read where they lie: they span too little to push each other out of the level 2 cache.
 template <class S> FN bool staysCached(Matrix<S> x, i64 rows) {
     return rows * greater(x.rowStride, -x.rowStride) * i64(sizeof(S)) <= gb::cacheBytes() / 2;

@@ -30,6 +30,13 @@ template <class E, class O> struct Strip {
 // What a kernel does beside multiplying.
 enum class Chore { none, copies, fetches };
 
+// Finishes a tile from memory. Doing so from the registers is a little quicker, but takes code for each shape.
+template <class E, class O> APART void finishTile(const Vector<Sum<E>>* sums, i64 rows, i64 columns, Output<O> row) {
+    constexpr i64 W = LANES<Sum<E>>;
+    for (i64 i = 0; i < rows; i++, row.c += row.ldc)
+        for (i64 j = 0; j < columns; j += W) finishSums<E>(row, j, *sums++, lesser(W, columns - j));
+}
+
 template <class E, class O, int Rows, int Vectors, Chore Also = Chore::none>
 __attribute__((noinline)) void multiplyStrip(const Matrix<E>& a, const Strip<E, O>& strip, i64 top) {
     using T = Sum<E>;
@@ -69,13 +76,24 @@ __attribute__((noinline)) void multiplyStrip(const Matrix<E>& a, const Strip<E, 
             UNROLL for (int i = 0; i < Rows; i++, row.c = opaque(row.c + row.ldc))
                 UNROLL for (int j = 0; j < Vectors; j++) finishSums<E>(row, j * W, sums[i][j], j + 1 < Vectors ? W : lastLanes);
         };
-        // The common cases are spelled out, so that their tests are not repeated for each vector. Pairs do without most
-        // of them, to save build time.
+        // The shapes that do most of the work have code of their own, and their common cases are spelled out, so that tests
+        // are not repeated for each vector. Pairs do without those, to save build time.
+        constexpr bool COMMON = same<E, f32> ? Rows >= 4 : Rows == FULL_ROWS && Vectors == PANEL_VECTORS;
         const O* bias = out.bias ? out.bias + left : nullptr;
-        if (isPair<E> || strip.columns < Vectors * W) finishAll(out.beta, bias, lesser(W, strip.columns - (Vectors - 1) * W));
-        else if (bias) finishAll(out.beta, bias, W);
-        else if (out.beta == 0) finishAll(0, nullptr, W);
-        else finishAll(out.beta, nullptr, W);
+        if constexpr (!COMMON) {
+            Vector<T> saved[Rows * Vectors];
+            UNROLL for (int i = 0; i < Rows; i++)
+                UNROLL for (int j = 0; j < Vectors; j++) saved[i * Vectors + j] = sums[i][j];
+            finishTile<E, O>(saved, Rows, lesser(Vectors * W, strip.columns), {corner, out.ldc, out.alpha, out.beta, bias});
+        } else if (isPair<E> || strip.columns < Vectors * W) {
+            finishAll(out.beta, bias, lesser(W, strip.columns - (Vectors - 1) * W));
+        } else if (bias) {
+            finishAll(out.beta, bias, W);
+        } else if (out.beta == 0) {
+            finishAll(0, nullptr, W);
+        } else {
+            finishAll(out.beta, nullptr, W);
+        }
     }
 }
 

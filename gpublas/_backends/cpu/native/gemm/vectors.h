@@ -126,9 +126,13 @@ template <class S> FN Vector<Wide<S>> load(const S* from, i64 count) {
     if constexpr (same<S, f64>) return _mm256_maskload_pd(from, firstLanes<S>(count));
 #endif
     if (count == LANES<Wide<S>>) return load(from);
-    Vector<Wide<S>> x{};
-    for (int i = 0; i < count; i++) x[i] = widen(from[i]);
-    return x;
+    S some[LANES<Wide<S>>] = {};
+    _Pragma("GCC unroll 1")
+    for (i64 i = 0; i < count; i++) {
+        some[i] = from[i];
+        asm("");  // or it would become a call, which no sums could stay in registers across
+    }
+    return load(some);
 #endif
 }
 

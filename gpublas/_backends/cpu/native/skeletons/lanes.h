@@ -2,8 +2,6 @@
 #pragma once
 #include "operands.h"
 
-#define INLINED __attribute__((always_inline))
-
 constexpr int WIDE_RUN = 8;  // vectors, from which on four totals repay their setting up
 
 template <class Acc> constexpr bool isStruct = __is_class(Acc);

@@ -39,7 +39,7 @@ template <class F> struct MapKernel {
         GB_VECTOR_BYTES / (((sizeof(T) == 1) || ...) ? 1 : ((sizeof(T) == 2) || ...) ? 2 : 4);
 
     template <class R, class... A, int... K> static constexpr MapLoop describe(Types<R, A...>, Indices<K...>) {
-        const auto whole = [](const void* functor, void* const* tiles, i64 n) {
+        const auto whole = [](const void* functor, void* const* tiles, i64 n) __attribute__((flatten)) {
             loop(*static_cast<const F*>(functor), n, static_cast<R*>(tiles[0]), static_cast<const A*>(tiles[K + 1])...);
         };
         return {whole, N, costOf<F>, LANES<R, A...>, {codeOf<R>, codeOf<A>...}};

@@ -18,13 +18,13 @@ template <class F, class... A, int... K> struct LoopsOf<F, Types<A...>, Indices<
     static FN Acc get(const void* block, i64 j) { return static_cast<const Block*>(block)->get(j); }
     static FN void set(void* block, i64 j, Acc total) { static_cast<Block*>(block)->set(j, total); }
 
-    static void clear(const void* head, void* block, i64 n) {
+    APART static void clear(const void* head, void* block, i64 n) {
         const F functor = functorOf(head);
         VECTORISED
         for (i64 j = 0; j < n; j++) set(block, j, functor.identity());
     }
 
-    static void addRows(const void* head, void* block, const Terms& given) {
+    APART static void addRows(const void* head, void* block, const Terms& given) {
         const F functor = functorOf(head);
         const Terms terms = given;
         for (i64 i = 0; i < terms.rows; i++) {
@@ -37,7 +37,7 @@ template <class F, class... A, int... K> struct LoopsOf<F, Types<A...>, Indices<
         }
     }
 
-    __attribute__((flatten)) static void addRuns(const void* head, void* block, i64 first, const Terms& given) {
+    APART static void addRuns(const void* head, void* block, i64 first, const Terms& given) {
         const F functor = functorOf(head);
         const Terms terms = given;
         for (i64 i = 0, at = first * LANES; i < terms.rows; i++, at += LANES) {
@@ -59,19 +59,19 @@ template <class F, class... A, int... K> struct LoopsOf<F, Types<A...>, Indices<
         }
     }
 
-    static void halve(const void* head, void* to, const void* from, i64 n) {
+    APART static void halve(const void* head, void* to, const void* from, i64 n) {
         const F functor = functorOf(head);
         VECTORISED
         for (i64 j = 0; j < n; j++) set(to, j, functor.combine(get(from, 2 * j), get(from, 2 * j + 1)));
     }
 
-    static void merge(const void* head, void* to, const void* from, i64 first, i64 n) {
+    APART static void merge(const void* head, void* to, const void* from, i64 first, i64 n) {
         const F functor = functorOf(head);
         VECTORISED
         for (i64 j = 0; j < n; j++) set(to, j, functor.combine(get(to, j), get(from, first + j)));
     }
 
-    static void finish(const void* given, void* out, i64 stride, const void* block, i64 n) {
+    APART static void finish(const void* given, void* out, i64 stride, const void* block, i64 n) {
         const auto head = *static_cast<const ReduceHead<F>*>(given);
         VECTORISED
         for (i64 j = 0; j < n; j++) {

@@ -57,8 +57,8 @@ template <class F> struct RowsKernel {
         shareOut(extent.rows, extent.columns * costOf<F>, 1, [this](i64 first, i64 end) { work(first, end); });
     }
 
-    // `flatten` inlines the functor's lambdas, without which its loops would not vectorise.
-    __attribute__((flatten, noinline)) void work(i64 row, i64 end) const {
+    // Flattening inlines the functor's lambdas, without which its loops would not vectorise.
+    APART void work(i64 row, i64 end) const {
         for (const F local = functor; row < end; row++) local(Team{}, row, extent.columns);
     }
 };
@@ -71,7 +71,7 @@ template <class F> struct EachKernel {
         shareOut(extent.rows * extent.columns, costOf<F>, 64, [this](i64 first, i64 end) { work(first, end); });
     }
 
-    __attribute__((flatten, noinline)) void work(i64 first, i64 end) const {
+    APART void work(i64 first, i64 end) const {
         const F local = functor;
         const i64 columns = extent.columns;
         for (i64 row = first / columns; row * columns < end; row++) {
