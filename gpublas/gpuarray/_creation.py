@@ -7,8 +7,7 @@ from typing import Any
 from gpublas._core.array import GPUArray, allocate, newLayout, uploaded
 from gpublas._core.device import deviceOf
 from gpublas._core.dtypes import FLOATS, float32, float64, int64
-from gpublas._core.launch import checkArrays
-from gpublas._core.launch import Plan, planner
+from gpublas._core.launch import Plan, checkArrays, planner
 from gpublas._core.layout import Layout, toInteger
 from gpublas._core.mempool import MemPool, checkAllocator, memPool
 from gpublas._core.tracing import operation

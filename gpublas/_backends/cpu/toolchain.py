@@ -43,7 +43,7 @@ FLAGS = (
 GCC_KERNEL_FLAGS = ("-fno-tree-pre",)
 # These passes of GCC's take a fifth of the build, and make no kernel faster.
 GCC_FLAGS = (
-    *("-fno-schedule-insns2", "-fno-gcse", "-fno-gcse-after-reload", "-fno-rerun-cse-after-loop", "-fno-thread-jumps"),
+    *("-fno-schedule-insns2", "-fno-gcse", "-fno-gcse-after-reload", "-fno-rerun-cse-after-loop"),
     *("-fno-loop-unroll-and-jam", "-fno-loop-interchange", "-fno-split-loops", "-fno-predictive-commoning"),
     *("-fno-split-paths", "-fno-tree-partial-pre", "-fno-ipa-cp-clone"),
 )

@@ -227,6 +227,14 @@ void MapLoop::ragged(const void* functor, void* const* tiles, i64 n) const {
     __builtin_memcpy(static_cast<char*>(tiles[0]) + (n - kept) * bytes, spare[0], kept * bytes);
 }
 
+void MapLoop::run(const void* functor, void* const* bases, const TypeCode* stored, const void* space) const {
+    MapJob job;
+    job.loop = *this, job.functor = functor, job.count = count;
+    for (int k = 0; k < count; k++) job.operands[k] = {bases[k], stored[k], wanted[k]};
+    __builtin_memcpy(&job.space, space, sizeof(Space<1>) + (count - 1) * sizeof job.space.strides[0]);
+    job.run();
+}
+
 Converter converterFor(TypeCode to, TypeCode from) { return CONVERTERS[to][from]; }
 
 void MapJob::run() const {

@@ -73,6 +73,9 @@ struct MapLoop {
     }
 
     void ragged(const void* functor, void* const* tiles, i64 n) const;
+
+    // Runs over whole arrays. `space` is a Space<count>.
+    void run(const void* functor, void* const* bases, const TypeCode* stored, const void* space) const;
 };
 
 struct MapJob {

@@ -3,14 +3,14 @@
 #include "threads.h"
 
 // A Map also exports its loop, for chain.cpp.
-#define MORE_OF_Map(name, ...) VISIBLE const MapLoop SYMBOL(GB_ISA, name, _loop) = MapKernel<__VA_ARGS__>::compiled();
-#define MORE_OF_Reduce(...)
-#define MORE_OF_Rows(...)
-#define MORE_OF_Each(...)
+#define EXPORT_Map(name, ...)                                                             \
+    VISIBLE const MapLoop SYMBOL(GB_ISA, name, _loop) = MapKernel<__VA_ARGS__>::compiled(); \
+    EXPORT(name, SYMBOL(GB_ISA, name, _loop).run(&call.head.functor, call.head.operands, call.stored, &call.space), MapKernel<__VA_ARGS__>)
+#define EXPORT_Reduce(name, ...) EXPORT(name, call.run(), ReduceKernel<__VA_ARGS__>)
+#define EXPORT_Rows(name, ...) EXPORT(name, call.run(), RowsKernel<__VA_ARGS__>)
+#define EXPORT_Each(name, ...) EXPORT(name, call.run(), EachKernel<__VA_ARGS__>)
 
-#define INSTANCE(type, skeleton, functor)                                   \
-    EXPORT(functor##_##type, call.run(), skeleton##Kernel<functor<type>>) \
-    MORE_OF_##skeleton(functor##_##type, functor<type>)
+#define INSTANCE(type, skeleton, functor) EXPORT_##skeleton(functor##_##type, functor<type>)
 #define KERNEL(skeleton, functor, types) types(INSTANCE, skeleton, functor)
 
 namespace GB_ISA {

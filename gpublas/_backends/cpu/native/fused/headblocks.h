@@ -66,11 +66,11 @@ template <class S> struct Group {
     FN i64 keysReached() const { return sight.queriesOf(sample) ? sight.reach(sample, sight.queriesOf(sample) - 1) : 0; }
     FN Matrix<S> rowsOf(const Heads<S>& x) const { return {x.at(sample, kvHead, 0), x.stride, 1}; }
 
-    FN void announceKeys(NextRows& next, const Heads<S>& x, i64 size) const {
+    APART void announceKeys(NextRows& next, const Heads<S>& x, i64 size) const {
         next.add(x.at(sample, kvHead, 0), x.stride, keysReached(), size);
     }
 
-    FN void announceQueries(NextRows& next, const Heads<S>& x, i64 size) const {
+    APART void announceQueries(NextRows& next, const Heads<S>& x, i64 size) const {
         next.add(x.at(sample, firstHead, 0), x.stride, sight.queriesOf(sample), size);
     }
 };
@@ -94,7 +94,7 @@ template <class S> struct Block {
 
     // Fills a tile with the scores of its keys, or returns false if the mask hides them all. `spare` is overwritten.
     template <class E>
-    FN bool score(Tile<T> tile, Sheet<E> keys, Sheet<E> qT, i64 size, T scale, T* spare, NextRows& next) const {
+    APART bool score(Tile<T> tile, Sheet<E> keys, Sheet<E> qT, i64 size, T scale, T* spare, NextRows& next) const {
         if (sight.mask && !readMask(tile, spare)) return false;
         Product<E>{keys.from(tile.first).matrix(), qT, tile.keys, wordsIn<E>(size), {tile.data, lanes}, scale, false}.run(next);
         if (sight.mask) tile.addBias(spare);

@@ -186,6 +186,7 @@ template <class E> struct SoftmaxGrad {
         constexpr i64 W = LANES<T>;
         for (i64 lane = 0; lane < count; lane += W) {
             Vector<T> products[W], masses[W];
+            _Pragma("GCC unroll 1")
             for (i64 i = 0; i < W; i++) {
                 Vector<T> product{}, mass{};
                 const auto add = [&](i64 j, auto... lanes) __attribute__((always_inline)) {
@@ -198,6 +199,7 @@ template <class E> struct SoftmaxGrad {
                 products[i] = product, masses[i] = mass;
             }
             const Vector<T> dot = gemm::sumLanes<T, W>(products), mass = gemm::sumLanes<T, W>(masses);
+            _Pragma("GCC unroll 1")
             for (i64 i = 0; i < W; i++) {
                 const bool counts = mass[i] != 0 && saved[lane + i].inverseSum != 0;
                 const Normaliser<T> z = counts ? saved[lane + i] : Normaliser<T>::blind();

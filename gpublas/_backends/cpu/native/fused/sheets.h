@@ -26,14 +26,14 @@ template <class E> struct Sheet {
     }
 
     // x as a right factor, whose sums run down its columns: a copy in this sheet, or where that does not pay, x itself.
-    template <class S> FN Sheet down(Matrix<S> x, i64 rows, i64 columns) const {
+    template <class S> APART Sheet down(Matrix<S> x, i64 rows, i64 columns) const {
         if constexpr (same<S, E>)
             if (staysCached(x, rows) && columns % LANES<E> == 0) return {const_cast<E*>(x.data), x.rowStride};
         return copyOf(x, rows, columns);
     }
 
     // The same for a left factor, whose sums run along its rows. Only pairs tell the two apart.
-    template <class S> FN Sheet along(Matrix<S> x, i64 rows, i64 columns) const {
+    template <class S> APART Sheet along(Matrix<S> x, i64 rows, i64 columns) const {
         if constexpr (isPair<E>) {
             if (staysCached(x, rows) && columns % 2 == 0 && x.rowStride % 2 == 0)
                 return {const_cast<E*>(gemm::asWords<E>(x).data), x.rowStride / 2};
@@ -97,7 +97,7 @@ template <class E> struct Product {
     T alpha;
     bool adds;
 
-    FN void run(NextRows& next) const { panels<gemm::PANEL_VECTORS>(0, next); }
+    APART void run(NextRows& next) const { panels<gemm::PANEL_VECTORS>(0, next); }
 
 private:
     template <int Vectors> FN void panels(i64 left, NextRows& next) const {

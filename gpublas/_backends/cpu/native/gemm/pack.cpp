@@ -2,6 +2,7 @@
 #include "export.h"
 #include "product.h"
 #include "threads.h"
+#include "turned.h"
 
 namespace GB_ISA::gemm {
 namespace {
@@ -84,6 +85,11 @@ void copyRows(Matrix<bf16> from, i64 rows, i64 columns, Pair* to, i64 stride) {
     }
 }
 #endif
+
+void copyTurned(i64 bytes, void* to, i64 toStep, const void* from, i64 fromStep, i64 n, i64 runs) {
+    if (bytes == 4) copyRows(Matrix<f32>{static_cast<const f32*>(from), 1, fromStep}, runs, n, static_cast<f32*>(to), toStep);
+    else copyRows(Matrix<f64>{static_cast<const f64*>(from), 1, fromStep}, runs, n, static_cast<f64*>(to), toStep);
+}
 
 template <class S> void pack(Matrix<S> b, i64 k, i64 n, Wide<S>* packed) {
     using T = Wide<S>;

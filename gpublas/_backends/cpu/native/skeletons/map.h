@@ -21,29 +21,22 @@ template <class F> struct MapKernel {
     TypeCode stored[N];
     Space<N> space;
 
-    static constexpr MapLoop compiled() { return describe(MapSignature<F>{}, IndicesTo<N - 1>{}); }
-
-    FN void run() const {
-        constexpr MapLoop LOOP = compiled();
-        MapJob job;
-        job.loop = LOOP;
-        job.functor = &head.functor;
-        job.count = N;
-        for (int k = 0; k < N; k++) job.operands[k] = {head.operands[k], stored[k], LOOP.wanted[k]};
-        __builtin_memcpy(&job.space, &space, sizeof space);
-        job.run();
-    }
+    static constexpr MapLoop compiled() { return describe(MapSignature<F>{}); }
 
     // The narrowest type fills a vector. A functor may use 32 bits inside, whatever its operands are.
     template <class... T> static constexpr int LANES =
         GB_VECTOR_BYTES / (((sizeof(T) == 1) || ...) ? 1 : ((sizeof(T) == 2) || ...) ? 2 : 4);
 
-    template <class R, class... A, int... K> static constexpr MapLoop describe(Types<R, A...>, Indices<K...>) {
-        const auto whole = [](const void* functor, void* const* tiles, i64 n) __attribute__((flatten)) {
-            loop(*static_cast<const F*>(functor), n, static_cast<R*>(tiles[0]), static_cast<const A*>(tiles[K + 1])...);
-        };
-        return {whole, N, costOf<F>, LANES<R, A...>, {codeOf<R>, codeOf<A>...}};
+    template <class R, class... A> static constexpr MapLoop describe(Types<R, A...>) {
+        return {Whole<Types<R, A...>, IndicesTo<N - 1>>::run, N, costOf<F>, LANES<R, A...>, {codeOf<R>, codeOf<A>...}};
     }
+
+    template <class Signature, class Inputs> struct Whole;
+    template <class R, class... A, int... K> struct Whole<Types<R, A...>, Indices<K...>> {
+        APART static void run(const void* functor, void* const* tiles, i64 n) {
+            loop(*static_cast<const F*>(functor), n, static_cast<R*>(tiles[0]), static_cast<const A*>(tiles[K + 1])...);
+        }
+    };
 
     template <class R, class... A> static FN void loop(const F functor, i64 n, R* out, const A*... in) {
         if constexpr (hasUsualForm<F>) {

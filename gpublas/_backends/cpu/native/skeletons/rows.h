@@ -49,17 +49,21 @@ template <class Body> FN void shareOut(i64 count, i64 cost, i64 multiple, Body b
     gb::parallelFor(divideUp(count, share), [&](i64 task) { body(task * share, lesser(count, (task + 1) * share)); });
 }
 
+// The same for work(kernel, first, end), compiled once for all the kernels of a file.
+APART inline void shareOut(i64 count, i64 cost, i64 multiple, void (*work)(const void*, i64, i64), const void* kernel) {
+    shareOut(count, cost, multiple, [=](i64 first, i64 end) { work(kernel, first, end); });
+}
+
 template <class F> struct RowsKernel {
     F functor;
     Extent extent;
 
-    void run() const {
-        shareOut(extent.rows, extent.columns * costOf<F>, 1, [this](i64 first, i64 end) { work(first, end); });
-    }
+    FN void run() const { shareOut(extent.rows, extent.columns * costOf<F>, 1, work, this); }
 
     // Flattening inlines the functor's lambdas, without which its loops would not vectorise.
-    APART void work(i64 row, i64 end) const {
-        for (const F local = functor; row < end; row++) local(Team{}, row, extent.columns);
+    APART static void work(const void* kernel, i64 row, i64 end) {
+        const RowsKernel& call = *static_cast<const RowsKernel*>(kernel);
+        for (const F local = call.functor; row < end; row++) local(Team{}, row, call.extent.columns);
     }
 };
 
@@ -67,13 +71,12 @@ template <class F> struct EachKernel {
     F functor;
     Extent extent;
 
-    void run() const {
-        shareOut(extent.rows * extent.columns, costOf<F>, 64, [this](i64 first, i64 end) { work(first, end); });
-    }
+    FN void run() const { shareOut(extent.rows * extent.columns, costOf<F>, 64, work, this); }
 
-    APART void work(i64 first, i64 end) const {
-        const F local = functor;
-        const i64 columns = extent.columns;
+    APART static void work(const void* kernel, i64 first, i64 end) {
+        const EachKernel& call = *static_cast<const EachKernel*>(kernel);
+        const F local = call.functor;
+        const i64 columns = call.extent.columns;
         for (i64 row = first / columns; row * columns < end; row++) {
             const i64 last = lesser(columns, end - row * columns);
             VECTORISED
