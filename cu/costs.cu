@@ -89,10 +89,15 @@ KERNEL(Map, HingeGrad, REALS)
 KERNEL(Map, HingeWeighted, REALS)
 KERNEL(Map, HingeWeightedGrad, REALS)
 
-template <class T> struct BinaryMistake {
-    FN T operator()(T logit, T target) const { return (logit != logit) | ((logit > 0) != (target > T(0.5))) ? T(1) : T(0); }
+template <class T> struct BinaryMistakes : Plus<f64> {
+    i64 weighted;  // if not, any array holds the place of the weights
+
+    FN f64 operator()(i64, T logit, T target, T weight) const {
+        const T wrong = (logit != logit) | ((logit > 0) != (target > T(0.5))) ? T(1) : T(0);
+        return wrong * (weighted ? weight : T(1));
+    }
 };
-KERNEL(Map, BinaryMistake, REALS)
+KERNEL(Reduce, BinaryMistakes, REALS)
 
 // Adds a batch to a running mean, in float64. The error is the mean of its terms, times the batch size.
 template <class S> struct Tally {

@@ -27,6 +27,7 @@ def to_gpu(a: Any, allocator: MemPool | None = memPool, *, device: str | None = 
         return a.copy() if a.device == target.name else a.to(target.name)
     return uploaded(toHostArray("to_gpu", a), target)
 
+
 _LARGEST = sys.float_info.max
 
 

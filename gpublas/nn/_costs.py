@@ -4,7 +4,7 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 from gpublas._core.array import GPUArray, allocate
-from gpublas._core.dtypes import FLOATS, wide
+from gpublas._core.dtypes import FLOATS, float64, wide
 from gpublas._core.launch import Plan, checkArrays, planner
 from gpublas._core.layout import Layout
 from gpublas._core.tracing import operation
@@ -14,7 +14,7 @@ from gpublas._ops.kernels import Map, Reduce
 from gpublas._ops.options import toOption
 from gpublas._ops.reductions import SUM
 from gpublas.nn._checks import Writes, toReal, wrongShape
-from gpublas.nn._means import checkCost, constant, newError, placing, sharesIn, total, weightedCount
+from gpublas.nn._means import checkCost, constant, newCount, newError, placed, placing, sharesIn, total
 
 
 class _Pointwise(NamedTuple):
@@ -40,7 +40,7 @@ _COSTS = {
 }
 _Kind = StrEnum("_Kind", {kind: kind for kind in _COSTS})  # type: ignore[misc]
 
-_BINARY_MISTAKE = Map("costs", "BinaryMistake")
+_BINARY_MISTAKES = Reduce("costs", "BinaryMistakes")
 
 
 class _Work(NamedTuple):
@@ -120,7 +120,10 @@ def countBinaryMistakes(logits: GPUArray, target: GPUArray, *, sampleWeights: GP
     """
     call = "countBinaryMistakes"
     _plan(call, logits, target, "bce", 1, 1, sampleWeights, None, None, None, "out")
-    return weightedCount(call, _BINARY_MISTAKE(None, logits, target), sampleWeights)
+    weighted = sampleWeights is not None
+    inputs = logits, target, logits if sampleWeights is None else placed(call, sampleWeights, logits.shape)
+    compute = float64 if weighted else None
+    return total(call, _BINARY_MISTAKES, newCount(logits), 1, *inputs, scalars=(weighted,), compute=compute)
 
 
 def _weights(

@@ -3,6 +3,7 @@
 import inspect
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar, Literal, Self
 
 from gpublas import GPUArray, autodiff, hooks
@@ -16,7 +17,7 @@ from layers._core.variable import Structure
 from layers._storage.released import upgradedLayer
 from layers._storage.tensorfile import FilePath
 from layers._storage.variables import Rename, loadVariables, saveVariables
-from layers._tape.lossscale import scaledAs
+from layers._tape.lossscale import scaledAs, scalingOf
 
 OF_CALLS = {*LAST_CALL, "_history", "_lastSurvey"}
 """The attributes that calls leave in a layer, and that are no part of its state."""
@@ -243,8 +244,8 @@ class Module(Tree):
                     var._scaleGrad(momentum)
                 momentum = 1
         method = type(self).updateAllGrads if self._hasJointBackward else Module.updateAllGrads
-        if survey.addsLoss:
-            method = scaledAs(self._label, [self, *survey.below, *survey.variables])(method)
+        if survey.addsLoss and (scalingOf or watchers):
+            method = partial(scaledAs, self._label, [self, *survey.below, *survey.variables], method)
         self._run("backward", method, self, grad, updParamGrads, updGrad, scale, momentum, **options)
         if not updGrad:
             self.grad = None

@@ -1,7 +1,6 @@
 """How a layer that adds a loss of its own finds the scale by which the cost's gradient has been multiplied."""
 
-from collections.abc import Hashable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Iterable
 from contextvars import ContextVar
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -29,9 +28,8 @@ def linked(parts: Iterable[Any]) -> list[Any]:
     return [part for part in parts if isinstance(part, Hashable) and part in scalingOf] if scalingOf else []
 
 
-@contextmanager
-def scaledAs(owner: str, parts: list[Any]) -> Iterator[None]:
-    """Around the backward pass of a layer with these layers and Variables. With none linked, an outer one's holds."""
+def scaledAs(owner: str, parts: list[Any], backward: Callable[..., None], /, *args: Any, **options: Any) -> None:
+    """Runs the backward pass of a layer with these layers and Variables. With none linked, an outer one's holds."""
     for part in parts if hooks.watchers else ():
         hooks.assume(part, "_versionToken")
     scalings = {scaling for part in linked(parts) if (scaling := scalingOf[part]).scale is not None}
@@ -40,6 +38,6 @@ def scaledAs(owner: str, parts: list[Any]) -> Iterator[None]:
     outside = lossScale.get()
     try:
         lossScale.set(scalings.pop().scale if scalings else outside)
-        yield
+        backward(*args, **options)
     finally:
         lossScale.set(outside)

@@ -1,6 +1,5 @@
 """Composite beyond its rows of the table: what it refuses, what it costs, and what it does with other layers."""
 
-
 import numpy as np
 import pytest
 

@@ -41,7 +41,7 @@ FLAGS = (
 )
 # GCC's partial redundancy elimination turns chained clamps into branches, and log(exp(x)) then does not vectorise.
 GCC_KERNEL_FLAGS = ("-fno-tree-pre",)
-# These passes of GCC's take a fifth of the build, and make no kernel faster.
+# These passes of GCC's take a sixth of the build, and gain the kernels next to nothing.
 GCC_FLAGS = (
     *("-fno-schedule-insns2", "-fno-gcse", "-fno-gcse-after-reload", "-fno-rerun-cse-after-loop"),
     *("-fno-loop-unroll-and-jam", "-fno-loop-interchange", "-fno-split-loops", "-fno-predictive-commoning"),
@@ -183,7 +183,15 @@ class Compiler:
         texts = contents(unit)
         python = any(b"<Python.h>" in text for text in texts)  # the other objects serve every version of Python
         search += PYTHON_HEADERS if python else ()
-        arguments = [*FLAGS, *tuning(self.version, unit), *search, *unit.flags, *words("CXXFLAGS"), "-c", str(unit.source)]
+        arguments = [
+            *FLAGS,
+            *tuning(self.version, unit),
+            *search,
+            *unit.flags,
+            *words("CXXFLAGS"),
+            "-c",
+            str(unit.source),
+        ]
         entry = self.entry(arguments, texts, python and sys.version)
         if not self.reuse(entry):
             with replacing(entry) as partial:

@@ -6,17 +6,17 @@ namespace GB_ISA::gemm {
 namespace {
 
 constexpr int MAX_ROWS = 4;
-constexpr i64 AHEAD_BYTES = 4 << 10;
+constexpr i64 AHEAD_BYTES = 4 << 10, CACHED_BYTES = 256 << 10;
 constexpr i64 DEPTH_VECTORS = 256;  // bounds both the rounding error of a lane and the copy of B
 
 template <class T> constexpr int MAX_COLUMNS = PANEL_VECTORS < LANES<T> ? PANEL_VECTORS : LANES<T>;
 
 // `bt` holds the columns of B as rows.
 template <class S, int Rows, int Columns>
-FN void dotTile(Matrix<S> a, Matrix<Wide<S>> bt, i64 k, i64 columns, const Output<Wide<S>>& out) {
+FN void dotTile(Matrix<S> a, Matrix<Wide<S>> bt, i64 k, i64 columns, const Output<Wide<S>>& out, bool fetches) {
     using T = Wide<S>;
     if constexpr (Columns > 1)
-        if (columns < Columns) return dotTile<S, Rows, Columns - 1>(a, bt, k, columns, out);
+        if (columns < Columns) return dotTile<S, Rows, Columns - 1>(a, bt, k, columns, out, fetches);
 
     constexpr i64 W = LANES<T>;
     constexpr int CHAINS = Columns == 1 ? 2 : 1;  // independent sums, to hide the latency
@@ -40,7 +40,7 @@ FN void dotTile(Matrix<S> a, Matrix<Wide<S>> bt, i64 k, i64 columns, const Outpu
     u64 ahead = reinterpret_cast<u64>(a.data) + Rows * rowBytes + (inOrder ? AHEAD_BYTES : 0);
     i64 p = 0;
     for (; p + CHAINS * W <= k; p += CHAINS * W, ahead += pace) {
-        if (inOrder || !isReal<S>) {
+        if (fetches && (inOrder || !isReal<S>)) {
             UNROLL for (int i = 0; i < Rows; i++)
                 UNROLL for (int line = 0; line < RUN; line += 64)
                     __builtin_prefetch(reinterpret_cast<void*>(ahead + i * apart + line));
@@ -65,6 +65,7 @@ template <class S> void multiplyDots(Matrix<S> a, Matrix<S> b, Shape shape, cons
     const auto [m, n, k] = shape;
     const i64 depth = roundUp(evenPiece(k, DEPTH_VECTORS * LANES<T>), LANES<T>);
     const bool copiesB = !isReal<S> || b.rowStride != 1;
+    const bool fetches = !isReal<S> || (n <= COLUMNS && m * k * i64(sizeof(S)) > CACHED_BYTES);  // or arithmetic hides the wait
     const gb::Scratch scratch(copiesB ? n * depth * sizeof(T) : 0);
     for (i64 p = 0; p < k; p += depth) {
         const i64 length = lesser(depth, k - p);
@@ -75,10 +76,10 @@ template <class S> void multiplyDots(Matrix<S> a, Matrix<S> b, Shape shape, cons
         i64 i = 0;
         for (; i + MAX_ROWS <= m; i += MAX_ROWS)
             for (i64 j = 0; j < n; j += COLUMNS)
-                dotTile<S, MAX_ROWS, COLUMNS>(a.from(i, p), bt.from(j, 0), length, n - j, to.from(i, j));
+                dotTile<S, MAX_ROWS, COLUMNS>(a.from(i, p), bt.from(j, 0), length, n - j, to.from(i, j), fetches && j == 0);
         for (; i < m; i++)
             for (i64 j = 0; j < n; j += COLUMNS)
-                dotTile<S, 1, COLUMNS>(a.from(i, p), bt.from(j, 0), length, n - j, to.from(i, j));
+                dotTile<S, 1, COLUMNS>(a.from(i, p), bt.from(j, 0), length, n - j, to.from(i, j), fetches && j == 0);
     }
 }
 
