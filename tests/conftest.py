@@ -1,5 +1,7 @@
+import ctypes
 import gc
 import os
+import platform
 import sys
 
 import pytest
@@ -8,6 +10,8 @@ import gpublas
 
 pytest_plugins = ["tests.cudasim.plugin"]
 
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+
 # Without bytecode, each of the tests' hundreds of processes would compile the package again.
 sys.dont_write_bytecode = False
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
@@ -15,8 +19,15 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 
-def pytest_collection_finish():
-    """Later collections of garbage then need not walk the modules and the tests themselves."""
+def pytest_configure():
+    gc.set_threshold(20_000)
+    if platform.libc_ver()[0] == "glibc":  # or NVRTC and the references fault the same pages in again and again
+        for option, value in {M_TRIM_THRESHOLD: 256 << 20, M_MMAP_THRESHOLD: 32 << 20}.items():
+            ctypes.CDLL(None).mallopt(option, value)
+
+
+def pytest_runtest_setup():
+    """Many tests collect garbage, and need not walk the modules and all that earlier tests have left."""
     gc.collect()
     gc.freeze()
 

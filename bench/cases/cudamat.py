@@ -37,6 +37,15 @@ def matrices(shape: Shape) -> Iterator[Case]:
         bytes=size,
     )
     yield Case(
+        f"cudamat gamma {name}",
+        lambda: [np.abs(normal(shape, 0)) + np.float32(0.25)],
+        gpublas=_into(_kernels.gamma),
+        torch=lambda x, out: torch.lgamma(x, out=out).exp_(),
+        reference=lambda x, _: np.vectorize(math.gamma)(x),
+        out=shape,
+        bytes=size,
+    )
+    yield Case(
         f"cudamat soft_threshold {name}",
         normals(shape),
         gpublas=_into(lambda x, out: _kernels.softThreshold(x, 0.5, out)),

@@ -75,19 +75,23 @@ template <class T> FN T highest() {
 template <class T> FN T lowest() { return -highest<T>() - T(!isReal<T>); }
 
 // Monoids, for team.reduce and as bases of Reduce functors. As in NumPy, NaN wins a maximum and a minimum.
+// `joined` also takes the CPU's vectors.
 template <class T> struct Plus {
     using Acc = T;
     FN T identity() const { return {}; }
-    FN T combine(T a, T b) const { return a + b; }
+    FN T combine(T a, T b) const { return joined(a, b); }
+    template <class V> static FN V joined(V a, V b) { return a + b; }
     FN T finish(T total) const { return total; }
 };
 
 template <class T> struct Greatest : Plus<T> {
     FN T identity() const { return lowest<T>(); }
-    FN T combine(T a, T b) const { return (a > b) | (a != a) ? a : b; }
+    FN T combine(T a, T b) const { return joined(a, b); }
+    template <class V> static FN V joined(V a, V b) { return (a > b) | (a != a) ? a : b; }
 };
 
 template <class T> struct Least : Plus<T> {
     FN T identity() const { return highest<T>(); }
-    FN T combine(T a, T b) const { return (a < b) | (a != a) ? a : b; }
+    FN T combine(T a, T b) const { return joined(a, b); }
+    template <class V> static FN V joined(V a, V b) { return (a < b) | (a != a) ? a : b; }
 };

@@ -64,7 +64,7 @@ template <class T> struct Spans {
     }
 };
 
-template <class T> APART Totals<T> joined(Team team, const Totals<T>* parts, i64 count) {
+template <class T> APART Totals<T> totalsOfParts(Team team, const Totals<T>* parts, i64 count) {
     const T peak = team.reduce(count, Greatest<T>{}, [=](i64 k) { return parts[k].peak; });
     const auto sum = team.reduce(count, RestOfSum<T>{}, [=](i64 k) {
         auto term = RestOfSum<T>::of(parts[k].peak - peak, exp(parts[k].peak - peak));
@@ -78,7 +78,7 @@ template <class T> APART Totals<T> joined(Team team, const Totals<T>* parts, i64
 template <class T, class Rest = RestOfSum<T>, class Row>
 FN Totals<T> totalsOf(Team team, const Row& logits, const Piece& piece, const Spans<T>& spans) {
     if (spans.count == 1) return totalsOf<T, Rest>(team, logits, piece.n);
-    return joined(team, spans.partials + piece.row * spans.count, spans.count);
+    return totalsOfParts(team, spans.partials + piece.row * spans.count, spans.count);
 }
 
 // Stores f(probability) for each logit of the span, in the array that begins at `out`.

@@ -12,7 +12,7 @@ _MOVE = Map("axpby", "MoveTowards")
 
 @operation
 def moveAverage(average: GPUArray, current: GPUArray, share: float) -> None:
-    """Adds share·(current − average) to `average`, in one pass. The two have one shape, and may be of any float types."""
+    """Adds share·(current − average) to `average`, in one pass. The two have one shape, and any float types."""
     _plan("moveAverage", average, current)(average, average, current, share)
 
 

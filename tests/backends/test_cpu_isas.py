@@ -20,6 +20,8 @@ SELECTION = [
     "tests/layers/test_convolution.py::test_the_cpus_max_pooling_agrees_with_the_kernels",
     "tests/layers/test_convolution_cpu.py::test_each_way_is_right",
     "tests/layers/test_convolution_cpu.py::test_winograd_is_as_accurate_as_the_other_ways",
+    "tests/layers/test_lines.py",
+    "tests/maths/test_lengths.py::test_nonzero",
     "tests/layers/test_rnn_fused.py::test_fused_agrees_with_the_composite",
 ]
 

@@ -60,6 +60,11 @@ def testADeviceNewerThanTheCompilerGetsPtx():
     assert b".entry divide" in image and image.endswith(b"\0")
 
 
+def testAKernelMayUseWhatTheQuickModeLeavesOut():
+    source = 'extern "C" __global__ void read(float* y, cudaTextureObject_t t) { *y = tex1Dfetch<float>(t, 0); }'
+    assert "tex.1d" in compiler.compilePtx(source, 80)
+
+
 def testTheCacheIsKeyedByAllThatShapesTheCode(write, monkeypatch):
     runs = []
     run = compiler._runCompiler

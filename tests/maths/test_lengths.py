@@ -54,7 +54,7 @@ def test_softmax_reads_and_writes_only_its_row(dtype):
         assertClose(gpublas.softmax(x, out=x), powers / powers.sum(1, keepdims=True), 16)
 
 
-@pytest.mark.parametrize("share", [0, 0.001, 0.3, 0.97, 1])
+@pytest.mark.parametrize("share", [0, 0.001, 0.025, 0.3, 0.97, 1])
 def test_nonzero(share):
     for n in [*range(20), 16_383, 16_384, 16_391, 70_001]:
         mask = np.random.default_rng(n).random(n) < share

@@ -174,6 +174,11 @@ def test_no_partial_product_overflows(device, dtype):
     assert [gpuarray.full(99, value, dtype).prod().item() for value in (-large, 1 / large)] == [-np.inf, 0]
     assert not gpublas.cumprod(gpuarray.arange(1000, dtype=dtype)).any()
 
+    least = np.finfo(dtype).smallest_subnormal
+    columns = [[least, 3, 1], [large, least, 2], [least, large, large], [np.inf, least, -1], [np.inf, 0, 1]]
+    expected = [3 * least, 2 * (large * least), large * least * large, -np.inf, np.nan]
+    assertSame(gpuarray.to_gpu(np.array(columns, dtype).T).prod(0), np.array(expected, dtype))
+
 
 def test_the_variance_is_not_lost_beside_a_large_mean(device):
     host = (1e4 + sample(5000)).astype(np.float32)

@@ -53,6 +53,7 @@ CPU_TESTS = [
     "tests/layers/test_costs.py",
     "tests/layers/test_ctc.py",
     "tests/layers/test_embedder.py",
+    "tests/layers/test_lines.py",
     "tests/layers/test_norms.py",
     "tests/layers/test_optimizers.py",
     "tests/layers/test_rnn_fused.py",

@@ -46,6 +46,14 @@ def test_a_bad_setting_changes_nothing(device):
     assert (x.item(), progress.step.item()) == (3, 1)
 
 
+def test_a_moving_average_stays_exactly_where_it_has_arrived(device):
+    average, current = gpuarray.to_gpu(np.float32([0.1, 1])), gpuarray.to_gpu(np.float64([np.float32(0.1), 3]))
+    training.moveAverage(average, current, 0.25)
+    assert average.get().tolist() == [np.float32(0.1), 1.5]
+    with pytest.raises(ValueError, match="^moveAverage: .*shape"):
+        training.moveAverage(average, current[:1], 0.25)
+
+
 def test_a_tally_weighs_batches_by_their_terms():
     sums, total = gpuarray.zeros(4, "float64"), gpuarray.zeros(())
     training.tally(sums, gpuarray.full((), 6), 2, 10, total=total)

@@ -6,6 +6,7 @@ An architecture is 10·major + minor of the compute capability: 90 for sm_90.
 import functools
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -113,7 +114,15 @@ def _read(path: Path) -> str:
 def _compile(source: str, target: str, product: str) -> bytes:
     text = flatten(source)
     options = (*OPTIONS, f"--gpu-architecture={target}", *(_cudaHeaders() if _CUDA_HEADER.search(text) else ()))
-    return cache.fetch("cuda", (text, *options, version()), lambda: _runCompiler(text, options, product))
+    return cache.fetch("cuda", (text, *options, version()), lambda: _compileQuickly(text, options, product))
+
+
+def _compileQuickly(text: str, options: tuple[str, ...], product: str) -> bytes:
+    """From 12.4 on, NVRTC can leave out textures and the runtime's API, which saves a third of the time and changes no
+    code. A user's kernel may need them, so whatever fails that way is compiled again in full."""
+    with suppress(DeviceError):
+        return _runCompiler(text, (*options, "--minimal"), product)
+    return _runCompiler(text, options, product)
 
 
 def _cudaHeaders() -> tuple[str, ...]:

@@ -16,6 +16,7 @@ HEADERS = ("abi.h", "runtime.h")
 FLAGS = """-std=gnu11 -Og -w -pipe -fPIC -shared -s -nostdinc -nostdlib -fvisibility=hidden -fno-plt -mfma
     -ffp-contract=off -fwrapv -fno-strict-aliasing -fno-math-errno -fno-stack-protector -fcf-protection=none
     -fno-asynchronous-unwind-tables"""
+LONGEST_OPTIMISED = 60_000  # characters. The time that optimising takes grows faster than the length
 
 
 def read(path):
@@ -27,7 +28,8 @@ def compileC(source, library):
     partial = f"{library}.{os.getpid()}"
     with open(f"{partial}.c", "w") as file:
         file.write(source)
-    command = ["g++", *FLAGS.split(), "-include", f"{HERE}/runtime.h", "-o", partial, "-x", "c", f"{partial}.c"]
+    command = ["g++", *FLAGS.split(), *["-O0"] * (len(source) > LONGEST_OPTIMISED)]
+    command += ["-include", f"{HERE}/runtime.h", "-o", partial, "-x", "c", f"{partial}.c"]
     command += ["-Wl,--no-as-needed", f"-L{os.path.dirname(HERE)}", "-lcudasim", "-lgcc"]
     environment = {key: text for key, text in os.environ.items() if key != "LD_PRELOAD"}
     _, status = os.waitpid(os.posix_spawnp("g++", command, environment), 0)

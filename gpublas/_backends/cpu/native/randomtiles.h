@@ -1,7 +1,8 @@
 // Philox for many counters at once.
 #pragma once
-#include "geometry.h"
+#include "functor.h"
 #include "philox.h"
+#include "shuffle.h"
 
 // Each word is the low half of a 64-bit lane, whose high half is junk: that is what the widening multiply takes.
 struct Bundle {
@@ -28,6 +29,14 @@ FN Halves<Bundle> wideProduct(const Bundle& x, u32 factor) {
     return {{{first >> 32, second >> 32}}, {{first, second}}};
 }
 
+// Writes the lanes of a and b in turn.
+template <int... K> FN void writeZipped(Bundle::Vector a, Bundle::Vector b, char* to, Indices<K...>) {
+    constexpr int N = Bundle::LANES;
+    const Bundle::Vector low = shuffled<K / 2 + K % 2 * N...>(a, b), high = shuffled<(N + K) / 2 + K % 2 * N...>(a, b);
+    __builtin_memcpy(to, &low, sizeof low);
+    __builtin_memcpy(to + sizeof low, &high, sizeof high);
+}
+
 // Writes Bundle::SIZE blocks, from number `first` on, as 16 bytes each.
 FN void writeBlocks(philox state, u64 first, void* to) {
     FourWords<Bundle> x;
@@ -41,16 +50,11 @@ FN void writeBlocks(philox state, u64 first, void* to) {
     }
     x = scramble(x, state.key);
 
-    u64 words[2 * Bundle::SIZE];
     for (int part = 0; part < Bundle::PARTS; part++) {
         const Bundle::Vector front = (x.a.parts[part] & 0xffffffffu) | x.b.parts[part] << 32;
         const Bundle::Vector back = (x.c.parts[part] & 0xffffffffu) | x.d.parts[part] << 32;
-        for (int lane = 0; lane < Bundle::LANES; lane++) {
-            words[2 * (part * Bundle::LANES + lane)] = front[lane];
-            words[2 * (part * Bundle::LANES + lane) + 1] = back[lane];
-        }
+        writeZipped(front, back, static_cast<char*>(to) + 2 * part * sizeof front, IndicesTo<Bundle::LANES>{});
     }
-    __builtin_memcpy(to, words, sizeof words);
 }
 
 // The elements of a `philox` operand from `offset` on.

@@ -226,7 +226,7 @@ void multiplyTilesOf(Matrix<S> a, Matrix<S> b, Shape shape, i64 depth, const Out
     const i64 aSize = copiesA ? copy.size : 0;
     // Gathering A costs more than reading its copies again, so they serve every block of B if they are not too many.
     const bool keepsA = height == m || (n > width && m * depthBytes <= KEPT_BYTES);
-
+    const bool cached = (m + n) * k * i64(sizeof(S)) < gb::cacheBytes();  // then fetching ahead costs more than it saves
 
     const gb::Scratch scratch((words * width + aSize * (keepsA ? divideUp(m, height) : 1)) * sizeof(E));
     E* const bCopy = scratch.as<E>();
@@ -248,7 +248,7 @@ void multiplyTilesOf(Matrix<S> a, Matrix<S> b, Shape shape, i64 depth, const Out
                 if (below < m && readsA) fetcher = {a.from(below, p), lesser(height, m - below), block.k, steps};
                 if (below >= m && nextP < k && !isPacked(b))
                     fetcher = {b.from(nextP, nextJ), lesser(depth, k - nextP), lesser(width, n - nextJ), steps};
-                blockOfB.whole.fetcher = &fetcher;
+                blockOfB.whole.fetcher = cached ? nullptr : &fetcher;
                 blockOfB.multiply(copiesA ? copy.at(aCopy) : asWords<E>(a.from(i, p)), block.m, out.after(p).from(i, j));
                 if (p + depth < k) continue;
                 if (height < m) then(i, j, block.m, block.n);

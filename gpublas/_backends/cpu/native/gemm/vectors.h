@@ -9,7 +9,9 @@
 
 #include "gemm.h"
 
-#define UNROLL _Pragma("GCC unroll 16")
+namespace GB_ISA {
+#include "shuffle.h"
+}
 
 namespace GB_ISA::gemm {
 
@@ -169,11 +171,7 @@ template <class S> FN void finish(const Output<S>& out, i64 row, i64 column, Vec
 template <class Pattern, int... Lane, class V> FN V shuffle(V a, V b) {
     constexpr int known = sizeof...(Lane);
     if constexpr (known < sizeof(V) / sizeof(a[0])) return shuffle<Pattern, Lane..., known>(a, b);
-#ifdef __clang__
-    else return __builtin_shufflevector(a, b, Pattern::source(Lane)...);
-#else
-    else return __builtin_shuffle(a, b, decltype(a < b){Pattern::source(Lane)...});
-#endif
+    else return shuffled<Pattern::source(Lane)...>(a, b);
 }
 
 // Interleaves the low or the high halves of each 16 bytes of a and b.

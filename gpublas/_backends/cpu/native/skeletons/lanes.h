@@ -1,6 +1,7 @@
 // Folding with vector lanes, in an order that depends only on the length.
 #pragma once
 #include "operands.h"
+#include "shuffle.h"
 
 constexpr int WIDE_RUN = 8;  // vectors, from which on four totals repay their setting up
 
@@ -35,13 +36,7 @@ template <class T, int LANES> struct Lanes<T, LANES, false> {
     FN void set(i64 k, T total) { reinterpret_cast<T*>(vectors)[k] = total; }
 
     // Exchanges each lane k of a single vector with lane k ^ DISTANCE.
-    template <int DISTANCE, int... K> FN void exchange(Indices<K...>) {
-#ifdef __clang__
-        *vectors = __builtin_shufflevector(*vectors, *vectors, K ^ DISTANCE...);
-#else
-        *vectors = __builtin_shuffle(*vectors, decltype(*vectors < *vectors){K ^ DISTANCE...});
-#endif
-    }
+    template <int DISTANCE, int... K> FN void exchange(Indices<K...>) { *vectors = shuffled<K ^ DISTANCE...>(*vectors, *vectors); }
 };
 
 template <class T, int V, int LANES> struct Lanes<Values<T, V>, LANES, true> {
@@ -106,6 +101,28 @@ template <int VECTORS = 1, class M> FN auto identities(const M& monoid) {
     return copy;
 }
 
+// clang keeps in memory the lanes that a loop indexes. So there the plain monoids combine whole vectors.
+template <class M, class = void> constexpr bool takesVectors = false;
+#ifdef __clang__
+template <class M, class T = typename M::Acc, class Combine = decltype(&M::combine)> constexpr bool isPlainMonoid =
+    !isStruct<T> && (same<Combine, T (Plus<T>::*)(T, T) const> || same<Combine, T (Greatest<T>::*)(T, T) const> ||
+                     same<Combine, T (Least<T>::*)(T, T) const>);
+template <class M> constexpr bool takesVectors<M, decltype(void(&M::combine))> = isPlainMonoid<M>;
+#endif
+
+// Combines term(k) into each lane k for which counts(k).
+template <class M, class Acc, int LANES, class Term, class Counts>
+FN void absorb(const M& monoid, Lanes<Acc, LANES>& lanes, Term term, Counts counts) {
+    constexpr int VECTORS = LANES / VECTOR_LANES<Acc>;
+    if constexpr (takesVectors<M>) {
+        const auto terms = lanesOf<VECTORS>([&](int k) INLINED { return counts(k) ? Acc(term(k)) : monoid.identity(); });
+        UNROLL
+        for (int v = 0; v < VECTORS; v++) lanes.vectors[v] = M::joined(lanes.vectors[v], terms.vectors[v]);
+    } else {
+        update(lanes, [&](int k, Acc total) INLINED { return counts(k) ? monoid.combine(total, term(k)) : total; });
+    }
+}
+
 // Flags for the first `count` lanes. A test of one becomes a mask, where `k < count` would become the end of a loop.
 template <int LANES, int... K> FN auto firstLanes(i64 count, Indices<K...>) {
     using Flag = Choose<8 * LANES <= GB_VECTOR_BYTES, i64, Choose<4 * LANES == GB_VECTOR_BYTES, i32, i8>>;
@@ -116,20 +133,26 @@ template <int LANES, int... K> FN auto firstLanes(i64 count, Indices<K...>) {
 // Adds term(first) … term(end − 1) to the lanes: four vectors at a time to hide latency, then one, then part of one.
 template <class M, class Acc, int LANES, class Term>
 FN void addToLanes(const M& monoid, Lanes<Acc, LANES>& lanes, i64 first, i64 end, Term term) {
-    const auto add = [&](int k, Acc total) INLINED { return monoid.combine(total, term(first + k)); };
+    const auto next = [&](int k) INLINED { return term(first + k); };
+    const auto all = [](int) INLINED { return true; };
     if (LANES > 1 && end - first >= WIDE_RUN * LANES) {
         auto wide = identities<4>(monoid);
-        for (; first + 4 * LANES <= end; first += 4 * LANES) update(wide, add);
-        const auto four = wide;
-        update(lanes, [&](int k, Acc total) INLINED {
-            const auto pair = [&](int at) INLINED { return monoid.combine(four.get(at), four.get(at + LANES)); };
-            return monoid.combine(total, monoid.combine(pair(k), pair(k + 2 * LANES)));
-        });
+        for (; first + 4 * LANES <= end; first += 4 * LANES) absorb(monoid, wide, next, all);
+        if constexpr (takesVectors<M>) {
+            const auto* four = wide.vectors;
+            *lanes.vectors = M::joined(*lanes.vectors, M::joined(M::joined(four[0], four[1]), M::joined(four[2], four[3])));
+        } else {
+            const auto four = wide;
+            update(lanes, [&](int k, Acc total) INLINED {
+                const auto pair = [&](int at) INLINED { return monoid.combine(four.get(at), four.get(at + LANES)); };
+                return monoid.combine(total, monoid.combine(pair(k), pair(k + 2 * LANES)));
+            });
+        }
     }
-    for (; first + LANES <= end; first += LANES) update(lanes, add);
+    for (; first + LANES <= end; first += LANES) absorb(monoid, lanes, next, all);
     if (LANES > 1 && first < end) {
         const auto* inside = firstLanes<LANES>(end - first, IndicesTo<2 * LANES>{});
-        update(lanes, [&](int k, Acc total) INLINED { return inside[k] ? add(k, total) : total; });
+        absorb(monoid, lanes, next, [inside](int k) INLINED { return inside[k] != 0; });
     }
 }
 
@@ -140,7 +163,8 @@ template <int DISTANCE = 1, class M, class Acc, int LANES> FN Acc foldLanes(cons
     } else {
         Lanes<Acc, LANES> others = lanes;
         others.template exchange<DISTANCE>(IndicesTo<LANES>{});
-        update(lanes, [&](int k, Acc total) INLINED { return monoid.combine(total, others.get(k)); });
+        if constexpr (takesVectors<M>) *lanes.vectors = M::joined(*lanes.vectors, *others.vectors);
+        else update(lanes, [&](int k, Acc total) INLINED { return monoid.combine(total, others.get(k)); });
         return foldLanes<2 * DISTANCE>(monoid, lanes);
     }
 }
