@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from gpublas._core.array import GPUArray
 from gpublas._core.layout import Layout, Shape
+from gpublas._core.pool import Block as PoolBlock
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -67,7 +68,7 @@ class Ledger:
     peak: int
     exact: bool
     def __init__(self, blockType: type[Block], held: dict[int, list[int]], /) -> None: ...
-    def take(self, size: int, nbytes: int, /) -> Any:
+    def take(self, size: int, nbytes: int, /) -> PoolBlock:
         """A `blockType` of at least `nbytes` > 0, whose size class is `size`: a held one, or from `_takeAnother`."""
 
 class Block:

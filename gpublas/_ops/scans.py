@@ -111,7 +111,8 @@ def nonzero(x: GPUArray) -> tuple[GPUArray, ...]:
     """Returns the indices of the non-zero elements, as an int64 vector for each axis. It waits for the device."""
     if not (shape := shapeOf("nonzero", x)):
         raise ValueError("nonzero: got shape (), needs at least one axis")
-    positions, inner = whereTrue(x), []
+    positions = whereTrue(x)
+    inner: list[GPUArray] = []
     for size in shape[:0:-1]:
         inner.insert(0, remainder(positions, size))
         floor_divide(positions, size, positions)

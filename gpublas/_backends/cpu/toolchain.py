@@ -50,7 +50,7 @@ GCC_FLAGS = (
 GCC_BASELINE_FLAGS = ("--param=vect-epilogues-nomask=0",)  # a further loop for half a vector of 16 bytes
 # The CPU has forms of its own for these files of cu/, which run there only in tests that compare the two.
 STANDBY = ("convolution", "padding", "rnn")
-GCC_STANDBY_FLAGS = ("-O1", "-fexpensive-optimizations")
+GCC_STANDBY_FLAGS = ("-Og",)
 CLANG_FLAGS = (
     # Formulas join conditions with & and | on purpose: && and || would branch, and the loop would not vectorise.
     *("-Wno-unknown-warning-option", "-Wno-bitwise-instead-of-logical", "-Wno-bitwise-conditional-parentheses"),
