@@ -118,7 +118,7 @@ def _compile(source: str, target: str, product: str) -> bytes:
 
 
 def _compileQuickly(text: str, options: tuple[str, ...], product: str) -> bytes:
-    """From 12.4 on, NVRTC can leave out textures and the runtime's API, which saves a third of the time and changes no
+    """From 12.4 on, NVRTC can leave out textures and the runtime's API, which saves about 20 ms a kernel and changes no
     code. A user's kernel may need them, so whatever fails that way is compiled again in full."""
     with suppress(DeviceError):
         return _runCompiler(text, (*options, "--minimal"), product)
