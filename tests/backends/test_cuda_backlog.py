@@ -23,6 +23,7 @@ class SlowCompiler:
 
     def __init__(self, monkeypatch):
         self.finish, self.started, self.error = threading.Event(), threading.Semaphore(0), None
+        self.stalled = False
         self._compileFor = compiler.compileFor
         monkeypatch.setenv("GPUBLAS_COMPILE_THREADS", "16")
         monkeypatch.setattr(compiler, "compileFor", self._compile)
@@ -34,7 +35,7 @@ class SlowCompiler:
     def _compile(self, *arguments):
         if threading.current_thread().name.startswith("gpublas"):
             self.started.release()
-            assert self.finish.wait(60)
+            self.stalled |= not self.finish.wait(60)
         if self.error:
             raise self.error
         return self._compileFor(*arguments)
@@ -44,6 +45,7 @@ class SlowCompiler:
 def slowCompiler(cuda, monkeypatch):
     """Call it to make the device forget its kernels."""
     gpublas.setDevice(cuda)
+    memPool.freeHeld()  # reusing a block that an earlier test has lent out would wait for the device
     gpublas.synchronize()
     made = []
     yield lambda: made.append(SlowCompiler(monkeypatch)) or made[0]
@@ -51,6 +53,7 @@ def slowCompiler(cuda, monkeypatch):
         slow.error = None
         slow.finish.set()
     gpublas.synchronize()
+    assert not any(slow.stalled for slow in made), "the test waited for a kernel that it had held back"
 
 
 def heldBack():

@@ -16,7 +16,7 @@ HEADERS = ("abi.h", "runtime.h")
 FLAGS = """-std=gnu11 -Og -w -pipe -fPIC -shared -s -nostdinc -nostdlib -fvisibility=hidden -fno-plt -mfma
     -ffp-contract=off -fwrapv -fno-strict-aliasing -fno-math-errno -fno-stack-protector -fcf-protection=none
     -fno-asynchronous-unwind-tables"""
-LONGEST_OPTIMISED = 60_000  # characters. The time that optimising takes grows faster than the length
+LONGEST_OPTIMISED = 100_000  # characters. The time that optimising takes grows faster than the length
 
 
 def read(path):

@@ -97,7 +97,8 @@ class Function:
             if variable.space != "local" or statements is not self.body:
                 raise Unsupported(f"the address of {variable.name} is taken, and it is not a function's local memory")
             declarations += [enlist(variable), f"POISON({identifier(variable.name)});"]
-        return "\n".join(["{", *labels, *declarations, *lines, f"executed += {run};" if run else "", "}"])
+        # The labels get a scope of their own, since GCC walks all of such a scope for each inner one.
+        return "\n".join(["{", *declarations, "{", *labels, *lines, f"executed += {run};" if run else "", "}}"])
 
 
 def flatten(statements):
