@@ -39,7 +39,8 @@ template <class T> struct Batch {
 
     template <int Stride> APART void spread() const {
         for (i64 back = 0; back < reach; back++) {
-            const auto add = [to = ofInputs, both = Stride * back + 1 < x.size](i64 o, T share) {
+            const bool both = Stride * back + 1 < x.size;
+            const auto add = [=, to = ofInputs](i64 o, T share) {
                 to[Stride * o] += share;
                 if constexpr (Stride == 2) to[2 * o + 1] += keptIf(both, share);
             };

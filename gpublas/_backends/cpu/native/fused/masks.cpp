@@ -104,9 +104,11 @@ template <class T> struct ListByEights {
             u64 bits = bitsOf64(elements + i);
             const auto next = [&]() INLINED {
                 *to = i + __builtin_ctzll(bits | 1ULL << 63);
-                to += bits != 0, bits &= bits - 1;
+                to += bits != 0;
+                return bits &= bits - 1;
             };
-            for (next(), next(); bits;) next();
+            next();
+            while (next()) {}
         }
         position = i;
         return to;
