@@ -212,11 +212,9 @@ def _inRange(call: str, dtype: DType, allowed: range, number: int) -> int:
 
 def compare(pair: Pair, x: Any, y: Any, out: GPUArray | None) -> GPUArray:
     """As `binary`, but an integer of any size compares truly with an array of integers."""
-    if type(x) is type(y) is GPUArray:
-        return _planArrays(pair.call, pair, out, x, y)(out, x, y, 0, 0, 0, pair.option)
     if type(x) is not GPUArray:
         x = _comparable(operand(pair.call, "x", x), y)
-    else:
+    elif type(y) is not GPUArray:
         y = _comparable(operand(pair.call, "y", y), x)
     return binary(pair, x, y, out)
 

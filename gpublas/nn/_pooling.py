@@ -157,7 +157,9 @@ def _plan(call: str, x: Layout, grad: Layout | None, size: Any, stride: Any, pad
     y = x.fresh((*x.shape[:2], *outputs))
     checkFit(call, y.shape, x.dtype, grad=grad)
     bare = tuple(end for slide in slides for end in (0, slide.inputs))
-    near = slides[2].stride <= 2
-    ways = near and axes < 3, near and slides[2].size <= slides[2].inputs
+    across = slides[2]
+    alongRows = across.stride <= 2 and axes < 3
+    alongLines = across.stride <= 2 and across.size <= across.inputs
     overlapping = any(slide.size > slide.stride for slide in slides)
-    return _Pooling(x.fresh(), y, x.shape[0] * x.shape[1], tuple(slides), tuple(padded), bare, *ways, overlapping)
+    maps = x.shape[0] * x.shape[1]
+    return _Pooling(x.fresh(), y, maps, tuple(slides), tuple(padded), bare, alongRows, alongLines, overlapping)
