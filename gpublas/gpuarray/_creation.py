@@ -6,7 +6,7 @@ from typing import Any
 
 from gpublas._core.array import GPUArray, allocate, newLayout, uploaded
 from gpublas._core.device import deviceOf
-from gpublas._core.dtypes import FLOATS, float32, float64, int64
+from gpublas._core.dtypes import FLOATS, boolean, float32, float64, int64
 from gpublas._core.launch import Plan, checkArrays, planner
 from gpublas._core.layout import Layout, toInteger
 from gpublas._core.mempool import MemPool, checkAllocator, memPool
@@ -17,6 +17,8 @@ from gpublas._ops.functions import floor
 from gpublas._ops.hostdata import toHostArray
 from gpublas._ops.shaping import diagonal
 
+_LARGEST = sys.float_info.max
+
 
 @operation
 def to_gpu(a: Any, allocator: MemPool | None = memPool, *, device: str | None = None) -> GPUArray:
@@ -26,9 +28,6 @@ def to_gpu(a: Any, allocator: MemPool | None = memPool, *, device: str | None = 
     if isinstance(a, GPUArray):
         return a.copy() if a.device == target.name else a.to(target.name)
     return uploaded(toHostArray("to_gpu", a), target)
-
-
-_LARGEST = sys.float_info.max
 
 
 def empty(
@@ -129,8 +128,10 @@ def arange(
 def _planRange(call: str, out: Layout, whole: bool, first: float, last: float) -> Plan:
     for value in (first, last) if out.size else ():
         toScalar(call, value, out.dtype)
-    exact = whole and out.dtype not in FLOATS and out.size
-    return RANGE.plan(call, out, compute=RANGE.narrowest(out.dtype) if exact else float64)
+    if not whole or out.dtype in FLOATS or not out.size:
+        return RANGE.plan(call, out, compute=float64)
+    # Any number fits a bool, so only the integer dtypes are known to hold every value.
+    return RANGE.plan(call, out, compute=int64 if out.dtype == boolean else RANGE.narrowest(out.dtype))
 
 
 def eye(N: int, M: int | None = None, k: int = 0, dtype: Any = float32, *, device: str | None = None) -> GPUArray:

@@ -63,6 +63,10 @@ def test_arange(args):
     assertSame(gpuarray.arange(*args, dtype=np.float64), expected.astype(np.float64))
 
 
+def test_a_range_of_bools_sees_every_bit_of_its_numbers():
+    assertSame(gpuarray.arange(0, 2**33, 2**32, dtype=bool), np.array([False, True]))
+
+
 @pytest.mark.parametrize("source", DTYPES, ids=str)
 @eachDtype
 def test_astype(source, dtype):
