@@ -9,7 +9,7 @@ KERNEL(Map, Copy, STORED)
 template <class S> struct Fill {
     u64 bits;  // the value, in the low bytes
     FN S operator()() const {
-        return bitCast<S>(Choose<sizeof(S) == 8, u64, Choose<sizeof(S) == 4, u32, Choose<sizeof(S) == 2, u16, u8>>>(bits));
+        return bitCast<S>(BitsOf<S>(bits));
     }
 };
 KERNEL(Map, Fill, WIDTHS)

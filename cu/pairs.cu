@@ -80,7 +80,7 @@ KERNEL(Map, PairLogAddExp, REALS)
 template <class S> struct NextAfter {
     static constexpr int cost = 4;
     FN S operator()(S x, S y) const {
-        using Bits = Choose<sizeof(S) == 8, u64, Choose<sizeof(S) == 4, u32, u16>>;
+        using Bits = BitsOf<S>;
         const Wide<S> a = widen(x), b = widen(y);
         const Bits from = bitCast<Bits>(x), to = bitCast<Bits>(y), sign = Bits(1) << (8 * sizeof(S) - 1);
         const Bits moved = a == 0 ? (to & sign) | 1 : (a < b) == (a > 0) ? from + 1 : from - 1;

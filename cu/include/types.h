@@ -68,6 +68,9 @@ template <bool Condition, class A, class B> using Choose = typename ChooseType<C
 // The type that arithmetic on S is done in.
 template <class S> using Wide = Choose<same<S, f16> || same<S, bf16>, f32, Choose<same<S, b8>, u8, S>>;
 
+// The unsigned integer of S's width.
+template <class S> using BitsOf = Choose<sizeof(S) == 8, u64, Choose<sizeof(S) == 4, u32, Choose<sizeof(S) == 2, u16, u8>>>;
+
 template <class To, class From> FN To bitCast(From from) {
     static_assert(sizeof(To) == sizeof(From), "bitCast keeps the size");
     union { From from; To to; } both{from};

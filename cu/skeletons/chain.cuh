@@ -11,7 +11,7 @@ template <class S, int V> struct InRegisters {
     // Hides where the numbers came from. Otherwise a product in one link and a sum in the next could become a fused
     // multiply-add, which rounds once. An empty asm would not do, as ptxas fuses too, so `zero` comes with the launch.
     FN InRegisters hidden(u64 zero) const {
-        using Bits = Choose<sizeof(S) == 8, u64, u32>;
+        using Bits = BitsOf<S>;
         InRegisters copy = *this;
         if constexpr (isReal<S>) {
             UNROLL

@@ -8,9 +8,6 @@ template <class To, class From> void convertHalves(To* to, const From* from, i64
 template <class S> constexpr bool isHalf = same<S, f16> || same<S, bf16>;
 template <class S> constexpr bool isWhole = !isReal<Wide<S>> && !same<S, b8>;
 
-// Copies that only move bits are compiled once for each width.
-template <class S> using BitsOf = Choose<sizeof(S) == 8, i64, Choose<sizeof(S) == 4, i32, Choose<sizeof(S) == 2, u16, u8>>>;
-
 template <class Bits> APART void fillRun(void* target, Bits value, i64 n) {
     VECTORISED
     for (i64 i = 0; i < n; i++) static_cast<Bits*>(target)[i] = value;

@@ -38,14 +38,11 @@ template <class S> struct Grid { S* data; i64 pitch, step = 1; };
 
 template <class To, class From>
 __attribute__((noinline)) void copyGrid(Grid<To> to, Grid<const From> from, i64 rows, i64 columns, Wide<To> added = 0) {
-    constexpr i64 W = LANES<Wide<To>>;
     for (i64 row = 0; row < rows; row++, to.data += to.pitch, from.data += from.pitch) {
-        i64 j = 0;
         if (to.step == 1 && from.step == 1) {
-            for (; j + W <= columns; j += W) gemm::save(to.data + j, gemm::load(from.data + j) + added);
-            if (j < columns) gemm::save(to.data + j, gemm::load(from.data + j, columns - j) + added, columns - j);
+            gemm::mapLine(to.data, columns, [=](auto x) { return x + added; }, from.data);
         } else {
-            for (; j < columns; j++) store(to.data + j * to.step, widen(from.data[j * from.step]) + added);
+            for (i64 j = 0; j < columns; j++) store(to.data + j * to.step, widen(from.data[j * from.step]) + added);
         }
     }
 }

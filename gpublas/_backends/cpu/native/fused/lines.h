@@ -27,17 +27,8 @@ template <class Body> FN void inBatches(i64 maps, i64 depth, i64 height, i64 wid
     });
 }
 
-// Stores f(vectors...) for each vector of some lines of n elements.
-template <class To, class F, class... From> FN void mapLine(To* to, i64 n, F f, const From*... from) {
-    constexpr i64 W = gemm::LANES<Wide<To>>;
-    i64 j = 0;
-    for (; j + W <= n; j += W) gemm::save(to + j, f(gemm::load(from + j)...));
-    if (j < n) gemm::save(to + j, f(gemm::load(from + j, n - j)...), n - j);
-}
-
-template <class To, class From> FN void copyLine(To* to, const From* from, i64 n) {
-    mapLine(to, n, [](auto x) { return x; }, from);
-}
+using gemm::copyLine;
+using gemm::mapLine;
 
 // sums = f(from...), or if `adds`, sums += that. `sums` has room for whole vectors, whose lanes past n get f of zeros.
 template <class T, class F, class... From> FN void sumLine(T* sums, bool adds, i64 n, F f, const From*... from) {

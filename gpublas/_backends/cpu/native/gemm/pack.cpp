@@ -9,6 +9,7 @@ namespace {
 
 constexpr i64 PREFETCH_ROWS = 16;  // processors do not foresee short runs that lie far apart
 
+// Unlike `copyLine`, it fills its last vector up with zeros, which products then read.
 template <class S> FN void copyRow(const S* from, i64 columns, Wide<S>* to) {
     constexpr i64 W = LANES<Wide<S>>;
     i64 j = 0;

@@ -212,6 +212,18 @@ template <class T> FN void transpose(Vector<T>* rows) {
     transposeRuns<T, GROUP>(rows);
 }
 
+// Stores f(vectors...) for each vector of some lines of n elements.
+template <class To, class F, class... From> FN void mapLine(To* to, i64 n, F f, const From*... from) {
+    constexpr i64 W = LANES<Wide<To>>;
+    i64 j = 0;
+    for (; j + W <= n; j += W) save(to + j, f(load(from + j)...));
+    if (j < n) save(to + j, f(load(from + j, n - j)...), n - j);
+}
+
+template <class To, class From> FN void copyLine(To* to, const From* from, i64 n) {
+    mapLine(to, n, [](auto x) { return x; }, from);
+}
+
 // Lane i of the result is the sum of the lanes of x[i], for i < Count. The order of each sum is the same for any Count.
 template <class T, int Count, int Run = 1> FN Vector<T> sumLanes(const Vector<T>* x) {
     if constexpr (Run == LANES<T>) {
