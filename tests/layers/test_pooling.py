@@ -22,6 +22,8 @@ def windowsOf(inputs, size, stride, pad):
         ((4, 5), (6, 7), (1, 2), (3, 2)),
         ((6, 7), (5, 6), (1, 1), (0, 0)),
         ((7, 9), (5, 7), (3, 2), (1, 0)),
+        ((3, 41), (2, 38), (1, 2), (1, 1)),
+        ((2, 40), (2, 37), (1, 1), (0, 2)),
     ],
 )
 def test_windows_that_are_mostly_padding_or_few(shape, size, stride, pad):
@@ -52,7 +54,8 @@ def test_a_window_that_is_cut_short_picks_the_first_maximum_or_the_last_nan(valu
 
 
 def test_the_gradient_of_one_window_over_a_long_map():
-    length = 2**18
+    """Work that grew with the square of the length would take an hour."""
+    length = 2**22
     layer = AvgPool2D((1, length), 1)
     layer(gpuarray.ones((1, 1, 1, length)))
     assert set(layer.backward(gpuarray.full((1, 1, 1, 1), length)).get().ravel()) == {1}

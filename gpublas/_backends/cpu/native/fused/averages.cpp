@@ -32,12 +32,31 @@ template <class T> struct Batch {
     FN T* windowsOf(i64 k) const { return ofWindows + k * pitch; }
     FN T* inputsOf(i64 k) const { return ofInputs + k * pitch * x.stride + x.pad; }
 
-    template <int Stride> APART void gather() const {
+    // With few and wide windows, the long loop would mostly slide over windows that do not exist. Those go one by one.
+    FN bool hasFewWindows() const { return x.size >= gemm::LANES<T> && 2 * x.outputs < reach; }
+
+    // Calls body(window, its first input).
+    template <class Body> FN void eachWindow(Body body) const {
+        for (i64 k = 0; k < lines; k++)
+            for (i64 o = 0; o < x.outputs; o++) body(windowsOf(k)[o], inputsOf(k) + x.start(i32(o)));
+    }
+
+    APART void sumWindows() const {
+        if (!hasFewWindows()) return x.stride == 1 ? gather<1>() : gather<2>();
+        eachWindow([n = x.size](T& sum, const T* inputs) { sum = Team{}.reduce(n, Plus<T>{}, [](i64, T v) { return v; }, inputs); });
+    }
+
+    APART void shareWindows() const {
+        if (!hasFewWindows()) return x.stride == 1 ? spread<1>() : spread<2>();
+        eachWindow([n = x.size](T share, T* inputs) { Team{}.each(n, [=](i64, T& v) { v += share; }, inputs); });
+    }
+
+    template <int Stride> FN void gather() const {
         for (i64 tap = 0; tap < x.size; tap++)
             Team{}.each(lines * pitch, [from = ofInputs + tap](i64 o, T& sum) { sum += from[Stride * o]; }, ofWindows);
     }
 
-    template <int Stride> APART void spread() const {
+    template <int Stride> FN void spread() const {
         for (i64 back = 0; back < reach; back++) {
             const bool both = Stride * back + 1 < x.size;
             const auto add = [=, to = ofInputs](i64 o, T share) {
@@ -71,7 +90,7 @@ template <class S> struct AvgAlongLines {
                 for (i32 down = 0; down < y.covered(row); down++)
                     sumLine(batch.inputsOf(k), deep + down > 0, x.inputs, [](auto v) { return v; }, corner + (deep * y.inputs + down) * x.inputs);
         });
-        x.stride == 1 ? batch.template gather<1>() : batch.template gather<2>();
+        batch.sumWindows();
         lines.each([&](i64 k, i64, i32 slice, i32 row) {
             const auto mean = [area = counts.area<T>(z, y, slice, row)](auto sum, auto width) { return sum / (area * width); };
             mapLine(out + (lines.first + k) * x.outputs, x.outputs, mean, batch.windowsOf(k), batch.widths);
@@ -104,7 +123,7 @@ template <class S> struct AvgAlongLinesGrad {
                 }
             }
         });
-        x.stride == 1 ? batch.template spread<1>() : batch.template spread<2>();
+        batch.shareWindows();
         for (i64 k = 0; k < lines.count; k++) copyLine(out + (lines.first + k) * x.inputs, batch.inputsOf(k), x.inputs);
     }
 };
