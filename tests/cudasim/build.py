@@ -100,6 +100,7 @@ def compileAll(folder, headers, real):
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         list(pool.map(compileOne, NATIVE.glob("*.cpp")))
     core = link("libcudasim.so", *objects("driver", "memory", "streams", "modules", "threads"), "-ldl", "-pthread")
+    link("core.so", soname=core.name)  # an empty one, which kernels link against much faster
 
     def replace(name, parts, notSupported):
         modelled = link(f"libcudasim{name}.so", *objects(*parts), core)

@@ -12,11 +12,10 @@ from syntax import Unsupported
 
 HERE = os.path.dirname(os.path.abspath(__file__))
 HEADERS = ("abi.h", "runtime.h")
-# No multiply and add are fused here but those that the PTX fuses.
-FLAGS = """-std=gnu11 -Og -w -pipe -fPIC -shared -s -nostdinc -nostdlib -fvisibility=hidden -fno-plt -mfma
+# No multiply and add are fused here but those that the PTX fuses. Optimising would cost more time than it saves.
+FLAGS = """-std=gnu11 -O0 -w -pipe -fPIC -shared -s -nostdinc -nostdlib -fvisibility=hidden -fno-plt -mfma
     -ffp-contract=off -fwrapv -fno-strict-aliasing -fno-math-errno -fno-stack-protector -fcf-protection=none
-    -fno-asynchronous-unwind-tables"""
-LONGEST_OPTIMISED = 100_000  # characters. The time that optimising takes grows faster than the length
+    -fno-asynchronous-unwind-tables -fno-use-linker-plugin -ftrack-macro-expansion=0"""
 
 
 def read(path):
@@ -28,9 +27,8 @@ def compileC(source, library):
     partial = f"{library}.{os.getpid()}"
     with open(f"{partial}.c", "w") as file:
         file.write(source)
-    command = ["g++", *FLAGS.split(), *["-O0"] * (len(source) > LONGEST_OPTIMISED)]
-    command += ["-include", f"{HERE}/runtime.h", "-o", partial, "-x", "c", f"{partial}.c"]
-    command += ["-Wl,--no-as-needed", f"-L{os.path.dirname(HERE)}", "-lcudasim", "-lgcc"]
+    command = ["g++", *FLAGS.split(), "-include", f"{HERE}/runtime.h", "-o", partial, "-x", "c", f"{partial}.c"]
+    command += ["-Wl,--no-as-needed", f"-L{os.path.dirname(HERE)}", "-l:core.so", "-lgcc"]
     environment = {key: text for key, text in os.environ.items() if key != "LD_PRELOAD"}
     _, status = os.waitpid(os.posix_spawnp("g++", command, environment), 0)
     os.unlink(f"{partial}.c")
