@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
-from gpublas._core.array import GPUArray, allocate, viewOf
+from gpublas._core.array import GPUArray, allocate, contiguous, viewOf
 from gpublas._core.dtypes import int64
 from gpublas._core.launch import planner
 from gpublas._core.layout import Layout
@@ -44,23 +44,35 @@ CELLS = {
 }
 
 
-def _forwardKernels(cell: Cell) -> tuple[Each, Fused]:
-    """One step; and all steps with their products, which takes the recurrent weights first."""
-    return (
-        Each("rnn", f"{cell.functor}Forward", reads="recurrent", updates="gates hidden memory output"),
-        Fused("rnn", f"{cell.functor}ForwardSteps", updates="functor.gates functor.hidden functor.memory"),
+class _Kernels(NamedTuple):
+    """Those of one pass. All but the first do every step with its product, and take the recurrent weights first."""
+
+    oneStep: Each
+    allSteps: Fused
+    bySample: Fused  # CUDA's, for small layers
+
+
+def _kernelsOf(step: str, carried: str, **roles: str) -> _Kernels:
+    updates = " ".join(f"functor.{name}" for name in carried.split())
+    fused = (Fused(source, f"{step}Steps", updates=updates) for source in ("rnn", "fused/rnn"))
+    return _Kernels(Each("rnn", step, **roles), *fused)
+
+
+_FORWARD = {
+    cell: _kernelsOf(
+        f"{cell.functor}Forward", "gates hidden memory", reads="recurrent", updates="gates hidden memory output"
     )
-
-
-def _backwardKernels(cell: Cell) -> tuple[Each, Fused]:
-    return (
-        Each("rnn", f"{cell.functor}Backward", updates="gateGrads recurrentGrads hiddenGrad memoryGrad"),
-        Fused("rnn", f"{cell.functor}BackwardSteps", updates="functor.hiddenGrad functor.memoryGrad"),
+    for cell in CELLS.values()
+}
+_BACKWARD = {
+    cell: _kernelsOf(
+        f"{cell.functor}Backward", "hiddenGrad memoryGrad", updates="gateGrads recurrentGrads hiddenGrad memoryGrad"
     )
+    for cell in CELLS.values()
+}
 
-
-_FORWARD = {cell: _forwardKernels(cell) for cell in CELLS.values()}
-_BACKWARD = {cell: _backwardKernels(cell) for cell in CELLS.values()}
+# At each step, `bySample` reads a direction's recurrent weights once for each sample. These limit one read, and all.
+_CACHED_BYTES, _REREAD_BYTES = 128 << 10, 8 << 20
 
 
 class Weights(NamedTuple):
@@ -165,9 +177,11 @@ class Pass:
         output = allocate(self._x._layout.fresh((*self._x.shape[:2], sequences.directions * H)))
         recurrent = self._new(sequences.batch, self._width)
         fields = (self._gates, recurrent, *_pair(self._states), output, weights.bw, weights.br, *sequences, H)
-        oneStep, allSteps = _FORWARD[self._cell]
+        oneStep, allSteps, bySample = _FORWARD[self._cell]
         if allSteps.servesFor(output):
             allSteps(sequences.directions * self._rows, self._width, weights.r, *fields, 0)
+        elif bySample.servesFor(output) and self._isSmall(weights.r):
+            bySample(sequences.directions, sequences.batch, contiguous(_flipped(weights.r)), *fields, 0)
         else:
             r = _flipped(weights.r)
             for step in range(sequences.steps):
@@ -190,9 +204,11 @@ class Pass:
         ofState = self._new(self._rows, self._width) if self._cell.sharesDiffer else ofInput
 
         fields = (ofInput, ofState, *_pair(carried), self._gates, *_pair(self._states), grad, *sequences, H)
-        oneStep, allSteps = _BACKWARD[self._cell]
+        oneStep, allSteps, bySample = _BACKWARD[self._cell]
         if allSteps.servesFor(grad):
             allSteps(sequences.directions * self._rows, self._width, weights.r, *fields, 0)
+        elif bySample.servesFor(grad) and self._isSmall(weights.r):
+            bySample(sequences.directions, sequences.batch, weights.r, *fields, 0)
         else:
             for step in reversed(range(sequences.steps)):
                 oneStep(sequences.directions * sequences.batch, H, *fields, step)
@@ -215,6 +231,9 @@ class Pass:
         sums = _sumRows(ofInput, scale)
         axpby(_CALL, sums, out.bw, out.bw, 1, momentum)
         axpby(_CALL, sums if ofState is ofInput else _sumRows(ofState, scale), out.br, out.br, 1, momentum)
+
+    def _isSmall(self, r: GPUArray) -> bool:
+        return r.nbytes <= len(r) * _CACHED_BYTES and r.nbytes * self._sequences.batch <= _REREAD_BYTES
 
     def _new(self, rows: int, columns: int) -> GPUArray:
         return allocate(self._x._layout.fresh((self._sequences.directions, rows, columns)))

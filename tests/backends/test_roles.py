@@ -172,9 +172,10 @@ def arithmetic():
     return [net(normal(3, 4)).get(), net.backward(normal(3, 4)).get()]
 
 
+RNN_MODES = "relu", "tanh", "lstm", "gru"
 BRANCHES = {
     "arithmetic": arithmetic,
-    **{mode: lambda mode=mode: recurrent(mode) for mode in ("relu", "tanh", "lstm", "gru")},
+    **{mode: lambda mode=mode: recurrent(mode) for mode in RNN_MODES},
     "half embedder": halfEmbedder,
     "batch norm": lambda: trained(layers.BatchNorm(3), normal(4, 3)),
     "convolution": convolution,
@@ -213,8 +214,8 @@ def test_every_kernel_keeps_to_its_roles(device, monkeypatch, replanning):
             for name, work in BRANCHES.items():
                 auditor.check(name, work)
     else:
-        auditor.check("sorts", sorts)
-        auditor.check("convolution", convolution)
+        for name in ("sorts", "convolution", *RNN_MODES):
+            auditor.check(name, BRANCHES[name])
 
     unchecked = {key for key in known - auditor.kernels if key[0].startswith("fused/") == (device != "cpu")}
     assert not unchecked, "give these kernels a case in bench/cases, or work in BRANCHES"

@@ -248,8 +248,9 @@ def test_bad_arguments_name_the_layer():
 
 
 @eachMode
-def test_a_step_is_two_backend_calls_each_way_for_both_directions(onSim, mode):
-    rnn = build(mode, direction="bi")
+@pytest.mark.parametrize(("hsize", "each"), [(3, 0), (225, 2)])
+def test_a_step_is_two_backend_calls_each_way_for_both_directions_or_none_if_small(onSim, mode, hsize, each):
+    rnn = RNN(2, hsize, mode=mode, direction="bi", getSequences=True).calcMode(np.float64)
 
     def work(action, *args, **options):
         before = onSim.counts()
@@ -264,7 +265,7 @@ def test_a_step_is_two_backend_calls_each_way_for_both_directions(onSim, mode):
         return np.array([work(rnn, x, lengths=lengths), work(rnn.backward, rnn.data)])
 
     short, long = calls(3), calls(8)
-    assert list(long - short) == [2 * 5, 2 * 5]
+    assert list(long - short) == [each * 5, each * 5]
     assert max(short) <= 2 * 3 + 10
 
 

@@ -1,4 +1,4 @@
-"""The CPU's whole-sequence RNN kernels, against the step-by-step composite that they replace."""
+"""The backends' whole-sequence RNN kernels, against the step-by-step composite that they replace."""
 
 import numpy as np
 import pytest
@@ -47,11 +47,13 @@ def setThreads():
 
 @eachMode
 @eachFloat
-def test_fused_agrees_with_the_composite(monkeypatch, mode, dtype):
-    fused, few = run(mode, dtype, "bi")
-    monkeypatch.setattr(deviceOf("cpu").backend, "fused", frozenset())
-    composite, many = run(mode, dtype, "bi")
-    assert len(many) - len(few) == 2 * (2 * 6 - 1)
+@pytest.mark.parametrize("hsize", [83, 24])  # rows of weights that are no whole packs, and rows that are
+def test_fused_agrees_with_the_composite(monkeypatch, device, mode, dtype, hsize):
+    monkeypatch.setattr("gpublas.nn._rnnpass.Pass._isSmall", lambda *_: True)
+    fused, few = run(mode, dtype, "bi", hsize=hsize)
+    monkeypatch.setattr(deviceOf(device).backend, "fused", frozenset())
+    composite, many = run(mode, dtype, "bi", hsize=hsize)
+    assert len(many) - len(few) == 2 * (2 * 6 - 1) - (device != "cpu")  # CUDA transposes the weights first
     for got, expected in zip(fused, composite, strict=True):
         assertClose(got, expected, 8, np.abs(exact(expected)).max())
 

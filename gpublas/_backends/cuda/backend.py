@@ -17,7 +17,7 @@ class CudaBackend(Backend):
     Where the device cannot be used, the constructor's `DeviceError` says why, and what to do.
     """
 
-    fused = frozenset({"fused/sort"})
+    fused = frozenset({"fused/rnn", "fused/sort"})
 
     def __init__(self, index: int) -> None:
         self._device = probe.examine(index)
