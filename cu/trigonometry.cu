@@ -118,18 +118,41 @@ template <class T> FN T angleOf(T y, T x) {
 template <class T> struct Arc {
     static constexpr int cost = 12;
     FN bool isUsual(T) const { return true; }
-    static FN T otherSide(T x) { return sqrt((1 - x) * (1 + x)); }
+};
+
+// The arcsine of |x| is `angle`, or above ½, where it is `steep`, π/2 − 2·angle. A Chebyshev fit serves below ½.
+template <class T> struct LowArcSine {
+    bool steep;
+    T angle;
+
+    FN explicit LowArcSine(T x) : steep(abs(x) > T(0.5)) {
+        const T square = steep ? (1 - abs(x)) / 2 : x * x, sine = steep ? sqrt(square) : abs(x);
+        const T sum = same<T, f32> ? hornerInPairs(square, 0.166666724, 0.0749885507, 0.0450013801, 0.0265545422, 0.0380850236)
+                                   : hornerInPairs(square, 0.16666666666666669, 0.07499999999998433, 0.04464285714635543,
+                                                   0.030381944138531247, 0.02237217294214989, 0.017352392720869973,
+                                                   0.013971212973552933, 0.011479177415184906, 0.01032281435018578,
+                                                   0.005457506718640358, 0.01740087944269402, -0.014851887071247204,
+                                                   0.028757851367421566);
+        angle = sine + sine * square * sum;
+    }
 };
 
 template <class T> struct ArcSin : Arc<T> {
     FN T operator()(T x) const { return LIBM_OF(asin, x); }
-    FN T usual(T x) const { return angleOf(x, this->otherSide(x)); }
+    FN T usual(T x) const {
+        const LowArcSine<T> low(x);
+        return withSignOf(low.steep ? T(HALF_PI) - 2 * low.angle : low.angle, x);
+    }
 };
 KERNEL(Map, ArcSin, REALS)
 
 template <class T> struct ArcCos : Arc<T> {
     FN T operator()(T x) const { return LIBM_OF(acos, x); }
-    FN T usual(T x) const { return angleOf(this->otherSide(x), x); }
+    FN T usual(T x) const {
+        const LowArcSine<T> low(x);
+        const T angle = withSignOf(low.angle, x);
+        return low.steep ? (x < 0 ? T(2 * HALF_PI) : T(0)) + 2 * angle : T(HALF_PI) - angle;
+    }
 };
 KERNEL(Map, ArcCos, REALS)
 
