@@ -10,6 +10,7 @@ from gpublas._core.layout import Layout, Shape
 from gpublas._core.tracing import operation
 from gpublas._ops.kernels import Fused, Rows
 from gpublas.nn._checks import Saved, checkFit, savedBy
+from gpublas.nn._resampling import globalAvgPool, globalAvgPoolGrad
 from gpublas.nn._windows import (
     Padding,
     Sizes,
@@ -47,6 +48,11 @@ class _Pooling(NamedTuple):
     alongLines: bool  # they are as near, on any axes, and no wider than a line
     overlapping: bool
 
+    @property
+    def isGlobal(self) -> bool:
+        """Whether the one window is the whole map."""
+        return self.padded == self.bare and all(slide.size == slide.inputs for slide in self.slides)
+
     def run(
         self, kernel: Rows | Fused, result: Layout, source: GPUArray, *arrays: GPUArray, counted: tuple[int, ...] = ()
     ) -> GPUArray:
@@ -78,6 +84,8 @@ def avgPool(
     padding, and that part never counts.
     """
     plan = _plan("avgPool", x, None, size, stride, pad, ceilMode)
+    if plan.isGlobal:
+        return globalAvgPool(x).reshape(plan.y.shape)
     kernel = _AVERAGE_LINES if plan.alongLines and _AVERAGE_LINES.servesFor(x) else _AVERAGE
     return plan.run(kernel, plan.y, x, counted=plan.padded if includePad else plan.bare)
 
@@ -95,6 +103,8 @@ def avgPoolGrad(
 ) -> GPUArray:
     """Returns the gradient of `avgPool`'s x, whose values are not read."""
     plan = _plan("avgPoolGrad", x, grad, size, stride, pad, ceilMode)
+    if plan.isGlobal:
+        return globalAvgPoolGrad(contiguous(grad).reshape(x.shape[:2]), x)
     kernel = _AVERAGE_LINES_GRAD if plan.alongLines and _AVERAGE_LINES_GRAD.servesFor(x) else _AVERAGE_GRAD
     return plan.run(kernel, plan.x, grad, counted=plan.padded if includePad else plan.bare)
 

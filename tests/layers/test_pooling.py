@@ -23,6 +23,7 @@ def windowsOf(inputs, size, stride, pad):
         ((6, 7), (5, 6), (1, 1), (0, 0)),
         ((7, 9), (5, 7), (3, 2), (1, 0)),
         ((3, 41), (2, 38), (1, 2), (1, 1)),
+        ((5, 7), (5, 7), (5, 3), (0, 0)),
         ((2, 40), (2, 37), (1, 1), (0, 2)),
     ],
 )
@@ -53,9 +54,10 @@ def test_a_window_that_is_cut_short_picks_the_first_maximum_or_the_last_nan(valu
     assertSame(layer.backward(gpuarray.ones((1, 1, 3, 3)))[0, 0], np.float32(np.outer(counts, counts)))
 
 
-def test_the_gradient_of_one_window_over_a_long_map():
-    """Work that grew with the square of the length would take an hour."""
-    length = 2**22
+def test_few_windows_over_a_long_map():
+    """Work that grew with the square of the length would take many minutes."""
+    length = 2**21
     layer = AvgPool2D((1, length), 1)
-    layer(gpuarray.ones((1, 1, 1, length)))
-    assert set(layer.backward(gpuarray.full((1, 1, 1, 1), length)).get().ravel()) == {1}
+    assert layer(gpuarray.ones((1, 1, 1, length + 1))).get().ravel().tolist() == [1, 1]
+    grad = layer.backward(gpuarray.full((1, 1, 1, 2), length)).get().ravel()
+    assert grad[0] == grad[-1] == 1 and (grad[1:-1] == 2).all()
