@@ -152,6 +152,12 @@ def shortRows(rows: int, columns: int) -> Iterator[Case]:
         f"x[ids] {label(shape)}", lambda: [normal(shape, 0), classLabels((rows,), rows)], lambda _, x, ids: x[ids]
     )
     yield named("vecdot", label(shape), normals(shape, shape))
+    yield named("repeat", label(shape), normals(shape), 2, 0)
+    yield beside(
+        f"x[:, ids] = values {label(shape)}",
+        lambda: [normal(shape, 0).copy(), np.arange(columns)[::-1].copy(), normal(shape, 1)],
+        lambda library, x, ids, values: _assigned(library, x, (slice(None), ids), values),
+    )
 
 
 def contractions(shape: Shape) -> Iterator[Case]:

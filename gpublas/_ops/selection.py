@@ -43,7 +43,7 @@ class _Geometry(NamedTuple):
 
     result: Layout
     steps: list[tuple[Plan, int, int, int]]  # for each index array, `Locate` and its last three fields
-    direct: bool  # whether the one index array is dense int64, with an element for each run, and picks along axis 0
+    planes: Layout | None  # the axes before the index as one, if it is alone, dense and int64, and picks whole runs
     runs: int
     run: int
     origin: int
@@ -79,9 +79,11 @@ def _plan(call: str, axis: int, along: bool, x: Layout, *indices: Any) -> _Geome
         else:
             plan = _LOCATE_FIRST.plan(call, places, seen, numbering=strides[:cut])
         steps.append((plan, 0 if k else -origin, x.shape[axis + k], own[axis + k]))
-    direct = end == 1 and indices[0].dtype == int64 and indices[0].contiguous and indices[0].shape == places.shape
+    index, before = indices[0], x.shape[:axis]
+    direct = not along and end == axis + 1 and index.dtype == int64 and index.contiguous and cut == len(shape) - after
+    planes = x.view(before, own[:axis]).reshaped((math.prod(before),)) if direct and result.size else None
     bound = x.high // x.dtype.itemsize - origin
-    return _Geometry(result, steps, direct and not along, places.size, run.size, origin, bound, run.strides[0])
+    return _Geometry(result, steps, planes, places.size, run.size, origin, bound, run.strides[0])
 
 
 def _together(call: str, shapes: list[Shape]) -> Shape:
@@ -128,7 +130,7 @@ def put(x: GPUArray, selection: Selection, values: GPUArray) -> None:
     if _PUT_IN_ORDER.servesFor(x):
         _inOrder(_PUT_IN_ORDER, carrier(x.dtype), x, selection, values, geometry)
         return
-    places, rows = _places(x, selection, geometry), _asRows(values, x, geometry)
+    places, rows = _places(x, selection, geometry), _asRows(values, x, geometry, (geometry.runs, geometry.run))
     if selection.distinct or values.size == 1:
         _scatter(x, rows, None, places, geometry)
     elif rows.size:
@@ -158,13 +160,16 @@ def _inOrder(
     kernel: Fused, dtype: DType, x: GPUArray, selection: Selection, values: GPUArray, geometry: _Geometry
 ) -> None:
     """The CPU's own form, which can check a lone index array as it goes."""
-    site, index = selection.site, selection.indices[0]
-    if site and geometry.direct and not overlap(index, x):
-        fault, places, checks = site.record(x), (index, 0, len(x), geometry.stride), (site.number, x._layout.strides[0])
+    site, index, axis, planes = selection.site, selection.indices[0], selection.axis, geometry.planes
+    if site and planes and not overlap(index, x):
+        fault, places, count = site.record(x), (index, 0, x.shape[axis], geometry.stride), planes.size
+        walk = site.number, x._layout.strides[axis], count, planes.strides[0]
     else:
-        fault, places, checks = None, (_places(x, selection, geometry), *geometry[-3:]), (0, 1)
-    rows = _asRows(values, x, geometry)
-    kernel.plan(x._layout.device, dtype, *rows.shape)(fault, x, rows, None, *places, *rows._layout.strides, *checks)
+        fault, places, count, walk = None, (_places(x, selection, geometry), *geometry[-3:]), 1, (0, 1, 1, 0)
+    rows = _asRows(values, x, geometry, (count, geometry.runs // count, geometry.run))
+    ofPlane, ofRow, ofColumn = rows._layout.strides
+    launch = kernel.plan(x._layout.device, dtype, *rows.shape[1:])
+    launch(fault, x, rows, None, *places, ofRow, ofColumn, *walk, ofPlane)
 
 
 def _checked(x: GPUArray, selection: Selection, values: GPUArray) -> _Geometry:
@@ -181,11 +186,10 @@ def _checkValues(call: str, x: Layout, values: Layout, shape: Shape) -> bool:
     return True
 
 
-def _asRows(values: GPUArray, x: GPUArray, geometry: _Geometry) -> GPUArray:
-    """A row for each run, in x's dtype and apart from its memory."""
+def _asRows(values: GPUArray, x: GPUArray, geometry: _Geometry, extent: Shape) -> GPUArray:
+    """With a row for each run, in x's dtype and apart from its memory."""
     if values.dtype != x.dtype or overlap(values, x):
         values = values.astype(x.dtype)
-    extent = geometry.runs, geometry.run
     if rows := _rowsOf("assignment", values, geometry.result.shape, extent):
         return viewOf(values, rows)
     return copyInto("assignment", allocate(geometry.result), values).reshape(extent)

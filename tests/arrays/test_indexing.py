@@ -174,6 +174,7 @@ BAD = {
     "take_along_axis": lambda x, ids: gpublas.take_along_axis(x, ids[None], 1),
     "put_along_axis": lambda x, ids: gpublas.put_along_axis(x, ids[None], 1, 1),
     "scatterAdd": lambda x, ids: gpublas.scatterAdd(x, ids, 0),
+    "scatterAdd: ": lambda x, ids: gpublas.scatterAdd(x, ids, 0, 1),
 }
 
 

@@ -1,5 +1,6 @@
-"""Reductions, masks and gathers, at each length where the CPU's loops change their way."""
+"""Reductions, masks, gathers and copies, at each length where the CPU's loops change their way."""
 
+import itertools
 import math
 
 import numpy as np
@@ -79,3 +80,40 @@ def test_threads_share_the_rows_of_a_scatter(columns):
     assertSame(x, host)
     np.add.at(host, ids, values)
     assertSame(gpublas.scatterAdd(x, to_gpu(ids), to_gpu(values)), host)
+
+
+@pytest.mark.parametrize("shape", [(5000, 3, 1), (7, 9, 300), (90, 40, 5)], ids=str)
+@pytest.mark.parametrize("shared", [(), (0,), (1,), (2,), (0, 1, 2)], ids=str)
+def test_a_scatter_along_an_inner_axis(shape, shared):
+    """The values are broadcast along the `shared` axes."""
+    ids = np.random.default_rng(0).integers(-shape[1], shape[1], 11)
+    values = sample([1 if axis in shared else n for axis, n in enumerate((shape[0], 11, shape[2]))], np.int32)
+    host = sample(shape, np.int32, seed=1)
+    x = to_gpu(host[::-1])[::-1]
+    x[:, to_gpu(ids)] = to_gpu(values)
+    for k, index in enumerate(ids):
+        host[:, index] = values[:, k % values.shape[1]]
+    assertSame(x, host)
+    np.add.at(host, (slice(None), ids), values)
+    assertSame(gpublas.scatterAdd(x, to_gpu(ids), to_gpu(values), 1), host)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+@pytest.mark.parametrize("height", [2, 3, 7])
+def test_short_runs_under_a_short_axis(dtype, height):
+    for length in (*range(1, 20), 33, 64, 127):
+        host = sample((3, 70, height + 1, length + 1), dtype)
+        x, inner = to_gpu(host), np.s_[:, 1:, 1:, 1:]
+        assertSame(x[inner].astype(np.float64), host[inner].astype(np.float64))
+        assertSame(gpublas.repeat(x, height, 2), np.repeat(host, height, 2))
+        x[inner] = host[inner] = host[:, :-1, :1, :-1].copy()
+        assertSame(x, host)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32, np.int64])
+def test_every_order_of_four_axes(dtype):
+    host = sample((17, 3, 70, 48), dtype)
+    x = to_gpu(host)
+    for order in itertools.permutations(range(4)):
+        assertSame(x.transpose(order).copy(), host.transpose(order))
+        assertSame(x.transpose(order) + x[::-1].transpose(order), (host + host[::-1]).transpose(order))

@@ -1,3 +1,5 @@
+#include <utility>
+
 #include "gemm/turned.h"
 #include "threads.h"
 
@@ -5,6 +7,7 @@ namespace GB_ISA {
 #include "conversions.h"
 #include "operands.h"
 #include "randomtiles.h"
+#include "runcopies.h"
 #include "streaming.h"
 
 namespace {
@@ -101,35 +104,55 @@ bool repeats(const MapJob& job, int k) {
     return true;
 }
 
+APART void copyRuns(void* to, i64 toStep, const void* from, i64 fromStep, i64 bytes, i64 runs) {
+    withMoveOf(bytes, [=](auto move) {
+        for (i64 run = 0; run < runs; run++) move(static_cast<u8*>(to) + run * toStep, static_cast<const u8*>(from) + run * fromStep);
+    });
+}
+
 // A Converter's work, by the quickest way for its steps.
 void moveBlock(TypeCode toType, void* to, Steps toSteps, TypeCode type, const void* from, Steps steps, i64 n, i64 runs) {
     const bool transposes = toSteps.along == 1 && steps.between == 1 && steps.along != 1 && n % SQUARE == 0;
-    if (transposes && toType == type && bytesOf(type) >= 4)
-        gemm::copyTurned(bytesOf(type), to, toSteps.between, from, steps.along, n, runs);
+    const i64 unit = bytesOf(type);
+    if (toType == type && toSteps.along == 1 && steps.along == 1)
+        copyRuns(to, toSteps.between * unit, from, steps.between * unit, n * unit, runs);
+    else if (transposes && toType == type && unit >= 4)
+        gemm::copyTurned(unit, to, toSteps.between, from, steps.along, n, runs);
     else if (n < TINY_RUN)
         CONVERTERS[toType][type](to, {toSteps.between, toSteps.along}, from, {steps.between, steps.along}, runs, n);
     else
         CONVERTERS[toType][type](to, toSteps, from, steps, n, runs);
 }
 
-// Copies `count` whole runs of an operand, from run `first` on, between memory and a tile.
-void moveRuns(const MapJob& job, int k, i64 first, i64 count, char* tile) {
+// Copies `runs` runs of an operand between memory and a tile: run `first`, and those that follow it along `axis`.
+void moveAlong(const MapJob& job, int k, int axis, i64 first, i64 runs, char* tile) {
     const Operand& operand = job.operands[k];
     const auto& space = job.space;
     const i64 length = space.sizes[0];
-    const Steps inMemory{space.strides[k][0], space.strides[k][1]}, inTile{1, length};
+    const Steps inMemory{space.strides[k][0], space.strides[k][axis]}, inTile{1, axis == 1 ? length : length * space.sizes[1]};
+    i64 offsets[MAX_OPERANDS] = {};
+    space.advance(offsets, first, 0, job.count);
+    if (operand.stored >= IOTA) {
+        for (i64 run = 0; run < runs; run++, tile += inTile.between * bytesOf(operand.wanted))
+            operand.gather(offsets[k] + run * inMemory.between, inMemory.along, length, tile);
+        return;
+    }
+    char* memory = static_cast<char*>(operand.base) + offsets[k] * bytesOf(operand.stored);
+    if (k > 0) moveBlock(operand.wanted, tile, inTile, operand.stored, memory, inMemory, length, runs);
+    else moveBlock(operand.stored, memory, inMemory, operand.wanted, tile, inTile, length, runs);
+}
 
-    for (i64 runs; count > 0; first += runs, count -= runs, tile += runs * length * bytesOf(operand.wanted)) {
-        i64 offsets[MAX_OPERANDS] = {};
-        space.advance(offsets, first, 0, job.count);
-        runs = operand.stored < IOTA ? lesser(count, space.sizes[1] - first % space.sizes[1]) : 1;
-        if (operand.stored >= IOTA) {
-            operand.gather(offsets[k], inMemory.along, length, tile);
-            continue;
-        }
-        char* memory = static_cast<char*>(operand.base) + offsets[k] * bytesOf(operand.stored);
-        if (k > 0) moveBlock(operand.wanted, tile, inTile, operand.stored, memory, inMemory, length, runs);
-        else moveBlock(operand.stored, memory, inMemory, operand.wanted, tile, inTile, length, runs);
+// Copies `count` whole runs from run `first` on: along the second axis, or along the third if that takes fewer moves.
+void moveRuns(const MapJob& job, int k, i64 first, i64 count, char* tile) {
+    const auto& space = job.space;
+    const i64 height = space.sizes[1], runBytes = space.sizes[0] * bytesOf(job.operands[k].wanted);
+    const bool deep = space.rank > 2 && height * height < lesser(count, height * space.sizes[2]);
+    const i64 period = deep ? height * space.sizes[2] : height;
+    for (i64 runs; count > 0; first += runs, count -= runs, tile += runs * runBytes) {
+        runs = lesser(count, period - first % period);
+        if (!deep) moveAlong(job, k, 1, first, runs, tile);
+        for (i64 j = 0; deep && j < lesser(height, runs); j++)
+            moveAlong(job, k, 2, first + j, divideUp(runs - j, height), tile + j * runBytes);
     }
 }
 
@@ -160,20 +183,25 @@ void mapShortRuns(const MapJob& job, i64 position, i64 end, bool streamed) {
     }
 }
 
-// Whether an input's neighbours lie along the second axis, so that each element of a long run is in another cache line.
-bool hasTransposedInput(const MapJob& job) {
-    bool found = false;
+// The axis along which an input's neighbours lie, if each element of a long run is in another cache line; or else 0.
+int transposedAxis(const MapJob& job) {
+    const auto& space = job.space;
+    int found = 0;
     for (int k = 1; k < job.count; k++) {
-        const i64* strides = job.space.strides[k];
-        if (job.operands[k].stored >= IOTA) return false;
-        found |= job.space.rank > 1 && greater(strides[0], -strides[0]) >= SQUARE && greater(strides[1], -strides[1]) == 1;
+        if (job.operands[k].stored >= IOTA) return 0;
+        for (int axis = 1; axis < space.rank && __builtin_llabs(space.strides[k][0]) >= SQUARE; axis++) {
+            const bool pays = space.sizes[0] >= (axis == 1 ? SHORT_RUN : SQUARE) && space.sizes[axis] >= SQUARE / 2;
+            if (pays && __builtin_llabs(space.strides[k][axis]) == 1) found = axis;
+        }
     }
-    return found && job.space.sizes[0] >= SHORT_RUN && job.space.sizes[1] >= SQUARE / 2;
+    return found;
 }
 
-// Works through the two inner axes in narrow strips, so that the lines that a tile touches are used up in it.
-void mapStrips(const MapJob& job) {
-    const auto& space = job.space;
+// Works through the first axis and another in narrow strips, so that the lines that a tile touches are used up in it.
+void mapStrips(MapJob job, int axis) {
+    auto& space = job.space;
+    std::swap(space.sizes[1], space.sizes[axis]);
+    for (int k = 0; k < job.count; k++) std::swap(space.strides[k][1], space.strides[k][axis]);
     const i64 height = 4 * SQUARE, bands = divideUp(space.sizes[1], height);
     gb::parallelFor(bands * (space.runs() / space.sizes[1]), [&](i64 task) {
         const i64 top = task % bands * height;
@@ -239,7 +267,7 @@ Converter converterFor(TypeCode to, TypeCode from) { return CONVERTERS[to][from]
 
 void MapJob::run() const {
     const i64 total = space.count();
-    if (total >= GRAIN && hasTransposedInput(*this)) return mapStrips(*this);
+    if (const int axis = total >= GRAIN ? transposedAxis(*this) : 0) return mapStrips(*this, axis);
     const Operand& out = operands[0];
     bool streamed = CAN_STREAM && total * bytesOf(out.stored) >= STREAMED_BYTES && out.inPlace(0, 1) && isContiguous(*this, 0);
     for (int k = 1; k < count; k++) streamed &= operands[k].base != out.base;

@@ -9,18 +9,25 @@ namespace GB_ISA {
 
 namespace {
 
-// With a site, `places.of` is itself the one index array: its bound is the axis's length, and `step` its stride.
+// With a site, `places.of` is itself the one index array: its bound is the axis's length, and `step` its stride. The axes
+// before that one make `planes`, which have the same places.
 template <class S> struct InOrder {
     Fault* fault;
     Scattering<S> job;
-    i64 site, step;
+    i64 site, step, planes, planeStride, planeStep;  // the last two are of x and of the values
     Extent extent;
 
-    // Threads share the columns of long runs out, and the places of shorter ones.
+    // Threads share planes out; or in a lone one, the columns of long runs and the places of shorter ones.
     template <class Combine> FN void walk(Combine combine) const {
         const i64 parts = lesser<i64>(gb::threadCount(), divideUp(extent.rows * extent.columns, GRAIN));
         const bool byPlaces = extent.columns >= 16 && extent.columns < 1024 * parts;
-        if (byPlaces) {
+        if (planes > 1) {
+            shareOut(planes, extent.rows * extent.columns, 1, [&](i64 first, i64 end) {
+                InOrder some = *this;
+                some.planes = end - first, some.job.x += first * planeStride, some.job.values += first * planeStep;
+                some.walkPart(combine, 0, extent.columns, 0, job.places.bound);
+            });
+        } else if (byPlaces) {
             const i64 share = divideUp(job.places.bound, parts);
             gb::parallelFor(parts, [&](i64 part) { walkPart(combine, 0, extent.columns, part * share, share); });
         } else {
@@ -32,11 +39,15 @@ template <class S> struct InOrder {
     template <class Combine> __attribute__((noinline)) void walkPart(Combine combine, i64 first, i64 end, i64 lowest, i64 count) const {
         const InOrder own = *this;  // which no store can alias
         const auto eachRun = [&own](auto visit) {
-            for (i64 k = 0; k < own.extent.rows; k++) {
-                const RunPlaces& places = own.job.places;
-                i64 place = places.of[k];
-                if (places.good(place) || (own.site && accepts(place, places.bound, own.fault, own.site)))
-                    visit(place, own.job.x + places.offset(place * own.step, 0), own.job.values + k * own.job.rowStep);
+            const RunPlaces& places = own.job.places;
+            for (i64 plane = 0; plane < own.planes; plane++) {
+                S* const x = own.job.x + plane * own.planeStride;
+                const S* const values = own.job.values + plane * own.planeStep;
+                for (i64 k = 0; k < own.extent.rows; k++) {
+                    i64 place = places.of[k];
+                    if (places.good(place) || (own.site && accepts(place, places.bound, own.fault, own.site)))
+                        visit(place, x + places.offset(place * own.step, 0), values + k * own.job.rowStep);
+                }
             }
         };
         if (own.extent.columns == 1) return eachRun([=](i64, S* run, const S* row) { combine(*run, *row); });
@@ -45,6 +56,10 @@ template <class S> struct InOrder {
             if (stride == 1 && along == 1) {
                 VECTORISED
                 for (i64 j = first; j < end; j++) combine(run[j], row[j]);
+            } else if (stride == 1 && along == 0) {
+                const S value = *row;
+                VECTORISED
+                for (i64 j = first; j < end; j++) combine(run[j], value);
             } else {
                 for (i64 j = first; j < end; j++) combine(run[j * stride], row[j * along]);
             }

@@ -5,6 +5,7 @@
 namespace GB_ISA {
 #include "elementary.h"
 #include "places.h"
+#include "runcopies.h"
 #include "skeletons/rows.h"
 
 namespace {
@@ -15,26 +16,8 @@ template <class S> struct CopyRuns : Picking<S> {
 
     void run() const {
         shareOut(extent.rows, 2 + extent.columns / 4, 1, [this](i64 first, i64 end) {
-            if (this->wide) copyBySize<i64>(first, end);
-            else copyBySize<i32>(first, end);
+            withMoveOf(extent.columns, [&](auto move) { this->wide ? copy<i64>(first, end, move) : copy<i32>(first, end, move); });
         });
-    }
-
-    // A run of more than SIZE bytes and less than twice that is two moves that overlap.
-    template <class Index, i64 SIZE = 1> FN void copyBySize(i64 first, i64 end) const {
-        const i64 bytes = extent.columns;
-        if constexpr (SIZE > 64) {
-            copy<Index>(first, end, [=](S* to, const S* from) { __builtin_memcpy(to, from, bytes); });
-        } else if (bytes == SIZE) {
-            copy<Index>(first, end, [](S* to, const S* from) { __builtin_memcpy(to, from, SIZE); });
-        } else if (SIZE > 1 && bytes < 2 * SIZE) {
-            copy<Index>(first, end, [=](S* to, const S* from) {
-                __builtin_memcpy(to, from, SIZE);
-                __builtin_memcpy(to + bytes - SIZE, from + bytes - SIZE, SIZE);
-            });
-        } else {
-            copyBySize<Index, 2 * SIZE>(first, end);
-        }
     }
 
     template <class Index, class Move> __attribute__((noinline)) void copy(i64 first, i64 end, Move move) const {
