@@ -21,7 +21,7 @@ ADD = Map("arithmetic", "Add")
 MULTIPLY = Map("arithmetic", "Multiply")
 
 _GIVE_BOOL = ("PairCompare", "IsFinite", "IsNan", "IsInf", "SignBit")
-_WRAPPING = ("PairAdd", "PairSubtract", "PairMultiply", "PairBitwise", "PairWhere", "Negative")
+_WRAPPING = ("PairAdd", "PairSubtract", "PairMultiply", "PairBitwise", "PairWhere", "Negative", "Copy")
 _LEAST_SINGLE, _GREATEST_SINGLE = 2.0**-126, float(np.finfo(np.float32).max)
 
 # From the operands' common dtype to the one that the function works in, or None if it has no meaning there.

@@ -117,6 +117,8 @@ def power(x: Operand, y: Operand, out: GPUArray | None = None) -> GPUArray:
         if x.dtype not in FLOATS:
             if type(exponent) is int and exponent < 0:
                 raise ValueError(f"power: got the exponent {exponent} for {x.dtype}; make either one a float")
+            if type(exponent) is int and exponent == 2 and x.dtype != boolean:
+                return binary(_SQUARE, x, x, out)
         elif exponent == 2:
             return binary(_SQUARE, x, x, out)
         elif exponent == 0.5:

@@ -42,9 +42,9 @@ class _Functor:
         types = sources.typeListsIn(self._path).get(self.functor)
         if types == "BITS" and dtype == boolean:
             return boolean
-        if types in ("BITS", "SIMPLE") and dtype.itemsize == 1 and (wraps or dtype != int8):
+        if types in ("BITS", "SIMPLE", "STORED") and dtype.itemsize == 1 and (wraps or dtype != int8):
             return uint8
-        return int32 if types in ("BITS", "SIMPLE", "SIGNED", "INTEGERS") else int64
+        return int32 if types in ("BITS", "SIMPLE", "STORED", "SIGNED", "INTEGERS") else int64
 
     def _prepare(
         self,

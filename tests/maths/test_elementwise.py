@@ -197,6 +197,15 @@ def test_integers_compare_exactly_with_any_integer():
     assertSame(gpuarray.to_gpu(np.uint8([0, 255])) > -1, [True] * 2)
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int16, np.uint16, np.int32, np.int64])
+def test_integers_are_squared_and_rounded_in_their_own_type(device, dtype):
+    host = np.array([np.iinfo(dtype).min, np.iinfo(dtype).max, 0, 3, 100], dtype)
+    x = gpuarray.to_gpu(host)
+    assertSame(x**2, host**2)
+    assertSame(gpublas.round(x), host)
+    assertSame(gpublas.positive(x, out=gpuarray.empty(5, np.float64)), host.astype(np.float64))
+
+
 def test_negative_integer_exponents_cut_the_result():
     assertSame(gpuarray.to_gpu([2, 1, -1, -1, 0]) ** gpuarray.to_gpu([-1, -5, -3, -2, -1]), [0, 1, -1, 1, 0])
 
