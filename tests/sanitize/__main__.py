@@ -56,6 +56,7 @@ CPU_TESTS = [
     "tests/layers/test_lines.py",
     "tests/layers/test_norms.py",
     "tests/layers/test_optimizers.py",
+    "tests/layers/test_pooling.py",
     "tests/layers/test_rnn_fused.py",
     "tests/layers/test_table.py::test_forward_and_backward",
     "tests/layers/test_table.py::test_batch_of_one",
