@@ -32,8 +32,11 @@ template <class T, bool LARGEST> struct ArgExtreme {
         using Place = Choose<sizeof(T) == 4, i32, i64>;
         const T peak = team.reduce(n, Choose<LARGEST, Greatest<T>, Least<T>>{}, [](i64, T x) { return x; }, run);
         if (withstands(best.value, peak)) return best;
-        const auto placeOf = [=](i64 j, T x) { return withstands(x, peak) ? Place(j) : highest<Place>(); };
-        return {peak, index + team.reduce(n, Least<Place>{}, placeOf, run)};
+        // `team.reduce` would count in 64 bits, and narrow each index.
+        Place place = highest<Place>();
+        for (Place j = 0; j < Place(n); j++)
+            place = lesser(place, j | (withstands(run[j], peak) ? Place(0) : highest<Place>()));
+        return {peak, index + place};
     }
 
     static FN bool withstands(T a, T b) { return (LARGEST ? a >= b : a <= b) | (a != a); }
