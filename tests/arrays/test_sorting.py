@@ -100,6 +100,15 @@ def test_rows_that_threads_share(descending):
         check(sample((2, 150_001), dtype), descending=descending, ks=[1, 300, 18_000, 70_000, 150_000])
 
 
+@pytest.mark.filterwarnings("ignore:invalid value encountered in cast")
+@eachDtype
+def test_a_large_share_of_a_row_that_threads_share(dtype):
+    n = 131_075
+    host = awkward((n,), dtype)
+    for row, descending in [(host, False), (host, True), (np.sort(host), True), (host[:1].repeat(n), False)]:
+        check(row, descending=descending, ks=[n // 32 + 1, n // 2, n - 1, n], whole=False)
+
+
 def test_spans_of_several_tiles_and_more_tiles_than_blocks(onSim, monkeypatch):
     from gpublas._backends.cuda import schedule
     from gpublas._core.launch import forgetPlans
@@ -134,6 +143,7 @@ def test_other_widths_and_thread_counts(isa, threads):
         for dtype in ("f4", "i8"):
             for shape in [(9, 3), (9, 32), (9, 33), (9, 64), (9, 65), (9, 700), (200_003,)]:
                 check(sample(shape, dtype), descending=True, ks=[2, shape[-1] // 2])
+        check(sample((200_003,), "i8") % 3, ks=[10_000, 100_000], whole=False)  # ties in every thread's span
     """
     python(code, GPUBLAS_ISA=isa, GPUBLAS_NUM_THREADS=threads)
 

@@ -13,6 +13,7 @@ constexpr i64 SPAN = 1 << 15;  // the fewest items that repay another thread
 constexpr i64 STRETCH = 32;  // the elements that selection tests against its limit at once
 constexpr int COST = 16;     // of an element, in additions
 constexpr i64 LONGEST_SHORTLISTED = 4096;  // beyond this, a running limit soon passes fewer keys than a shortlist reads
+constexpr i64 LARGE_SHARE = 32;  // from one element in so many, a running limit costs more than counting the whole row
 
 template <class K> constexpr int LANES = GB_VECTOR_BYTES / sizeof(K);
 constexpr i64 FEW = 2 * GB_VECTOR_BYTES;  // up to here, comparing all pairs beats counting digits
@@ -163,6 +164,14 @@ template <class K> K keepFirst(Item<K>* items, Item<K>* spare, i64 n, i64 k) {
     return last.key;
 }
 
+// What one span of a long row has of the keys that are still in question.
+template <class K> struct alignas(64) Tally {
+    static constexpr int BITS = 11, BINS = 1 << BITS;
+    K low, high;
+    i64 below, ties, place;
+    u32 counts[BINS];
+};
+
 template <class S> struct OrderRows {
     using K = KeyOf<S>;
     Item<K>* workspace;  // (2, n) for long rows, else null
@@ -185,11 +194,14 @@ template <class S> struct OrderRows {
         const auto spansOf = [=](i64 count, i64 shortest = SPAN) { return threaded ? spansFor(count, shortest) : 1; };
         const i64 n = job.n, k = job.k;
         Item<K>* const spare = items + n;
+        const bool selects = 2 * k <= n || !job.needsOrder();
 
         i64 held = n;  // the items, in the order of their indices, among which are the first k
         if (n >= STRETCH && n <= LONGEST_SHORTLISTED && k <= lesser(STRETCH / 2, n / 8)) {
             held = shortlist(row, items, spare);
-        } else if (n > FEW && (2 * k <= n || !job.needsOrder())) {
+        } else if (threaded && LARGE_SHARE * k >= n && selects) {
+            sift(row, items), held = k;
+        } else if (n > FEW && selects) {
             const i64 spans = spansOf(n, greater(SPAN, 4 * k));
             eachSpan(n, spans, [&](i64, i64 first, i64 end) { select(row, first, end, items + first, spare + first); });
             for (i64 span = 1; span < spans; span++)
@@ -210,6 +222,12 @@ template <class S> struct OrderRows {
         for (i64 j = first; j < end; j++) items[j - first] = local.itemAt(row, j);
     }
 
+    __attribute__((noinline)) void loadKeys(i64 row, i64 first, i64 end, K* keys) const {
+        const Ordering<S> local = job;
+        INDEPENDENT
+        for (i64 j = first; j < end; j++) keys[j - first] = local.keyOf(local.x[row * local.n + j]);
+    }
+
     __attribute__((noinline)) void put(i64 row, i64 first, i64 end, const Item<K>* sorted) const {
         const Ordering<S> local = job;
         for (i64 rank = first; rank < end; rank++) local.put(row, rank, sorted[rank]);
@@ -222,8 +240,7 @@ template <class S> struct OrderRows {
         const i64 n = local.n, padded = divideUp(n, STRETCH) * STRETCH;
         K* const keys = &spare->key;  // n items have room for 2n keys
         for (int column = 0; column < STRETCH; column++) keys[padded - STRETCH + column] = ~K(0);
-        INDEPENDENT
-        for (i64 j = 0; j < n; j++) keys[j] = local.keyOf(local.x[row * n + j]);
+        loadKeys(row, 0, n, keys);
 
         K minima[STRETCH];
         for (K& minimum : minima) minimum = ~K(0);
@@ -269,6 +286,69 @@ template <class S> struct OrderRows {
             }
         }
         if (held > k) keepFirst(items, spare, held, k);
+    }
+
+    // For a large k in a long row. Counting narrows the range of the k-th key, until it holds one key or only chosen
+    // ones. The counts also tell each span how many items it has to give, and so where in `items` they go.
+    __attribute__((noinline)) void sift(i64 row, Item<K>* items) const {
+        const i64 spans = spansFor(job.n, SPAN);
+        const gb::Scratch memory(spans * sizeof(Tally<K>));
+        Tally<K>* const tallies = memory.as<Tally<K>>();
+        const auto eachTally = [&](auto body) {
+            gb::parallelFor(spans, [&](i64 span) { body(tallies[span], job.n * span / spans, job.n * (span + 1) / spans); });
+        };
+
+        eachTally([&](Tally<K>& tally, i64 first, i64 end) {
+            K low = ~K(0), high = 0;
+            eachKey(row, first, end, [&](i64, K key) { low = lesser(low, key), high = greater(high, key); });
+            tally.low = low, tally.high = high, tally.below = 0, tally.ties = end - first;
+        });
+        K low = ~K(0), high = 0;
+        for (i64 span = 0; span < spans; span++) low = lesser(low, tallies[span].low), high = greater(high, tallies[span].high);
+
+        i64 wanted = job.k;  // of the keys from `low` to `high`
+        for (i64 found = job.n; low < high && found > wanted;) {
+            const int shift = greater(0, 64 - __builtin_clzll(high - low) - Tally<K>::BITS);
+            eachTally([=](Tally<K>& tally, i64 first, i64 end) {
+                for (u32& count : tally.counts) count = 0;
+                eachKey(row, first, end, [=, &tally](i64, K key) {
+                    if (key - low <= high - low) tally.counts[(key - low) >> shift]++;
+                });
+            });
+            for (int bin = 0;; bin++, low += K(1) << shift, wanted -= found) {
+                found = 0;
+                for (i64 span = 0; span < spans; span++) found += tallies[span].ties = tallies[span].counts[bin];
+                if (found >= wanted) break;
+                for (i64 span = 0; span < spans; span++) tallies[span].below += tallies[span].ties;
+            }
+            high = low + lesser(high - low, (K(1) << shift) - 1);
+        }
+
+        for (i64 span = 0, place = 0; span < spans; span++) {
+            Tally<K>& tally = tallies[span];
+            tally.ties = lesser(tally.ties, wanted), tally.place = place;
+            wanted -= tally.ties, place += tally.below + tally.ties;
+        }
+        eachTally([=](const Tally<K>& tally, i64 first, i64 end) {
+            i64 place = tally.place, ties = tally.ties;
+            const i64 stop = place + tally.below + ties;
+            eachKey(row, first, end, [=, &place, &ties](i64 j, K key) {
+                if (place == stop) return;  // the next span's
+                const bool tied = key - low <= high - low;
+                items[place] = {key, u32(j)};
+                place += (key < low) | (tied & (ties > 0)), ties -= tied;
+            });
+        });
+    }
+
+    // Calls body(index, key) in order. The keys are made apart, in vectors.
+    template <class Body> FN void eachKey(i64 row, i64 first, i64 end, Body body) const {
+        constexpr i64 AT_ONCE = 512;
+        for (K keys[AT_ONCE]; first < end; first += AT_ONCE) {
+            const i64 count = lesser(AT_ONCE, end - first);
+            loadKeys(row, first, first + count, keys);
+            for (i64 j = 0; j < count; j++) body(first + j, keys[j]);
+        }
     }
 };
 
