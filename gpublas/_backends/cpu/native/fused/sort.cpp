@@ -167,8 +167,9 @@ template <class K> K keepFirst(Item<K>* items, Item<K>* spare, i64 n, i64 k) {
 // What one span of a long row has of the keys that are still in question.
 template <class K> struct alignas(64) Tally {
     static constexpr int BITS = 11, BINS = 1 << BITS;
-    K low, high;
-    i64 below, ties, place;
+    K low, high;  // of all its keys
+    i64 below, ties;  // how many of them lie under the range in question, and within it
+    i64 place;  // of its first item in the result
     u32 counts[BINS];
 };
 
@@ -295,7 +296,7 @@ template <class S> struct OrderRows {
         const gb::Scratch memory(spans * sizeof(Tally<K>));
         Tally<K>* const tallies = memory.as<Tally<K>>();
         const auto eachTally = [&](auto body) {
-            gb::parallelFor(spans, [&](i64 span) { body(tallies[span], job.n * span / spans, job.n * (span + 1) / spans); });
+            eachSpan(job.n, spans, [&](i64 span, i64 first, i64 end) { body(tallies[span], first, end); });
         };
 
         eachTally([&](Tally<K>& tally, i64 first, i64 end) {
@@ -317,7 +318,10 @@ template <class S> struct OrderRows {
             });
             for (int bin = 0;; bin++, low += K(1) << shift, wanted -= found) {
                 found = 0;
-                for (i64 span = 0; span < spans; span++) found += tallies[span].ties = tallies[span].counts[bin];
+                for (i64 span = 0; span < spans; span++) {
+                    tallies[span].ties = tallies[span].counts[bin];
+                    found += tallies[span].ties;
+                }
                 if (found >= wanted) break;
                 for (i64 span = 0; span < spans; span++) tallies[span].below += tallies[span].ties;
             }
