@@ -102,7 +102,7 @@ def test_rows_that_threads_share(descending):
 
 @pytest.mark.filterwarnings("ignore:invalid value encountered in cast")
 @eachDtype
-def test_a_large_share_of_a_row_that_threads_share(dtype):
+def test_a_large_share_of_a_long_row(device, dtype):
     n = 131_075
     host = awkward((n,), dtype)
     for row, descending in [(host, False), (host, True), (np.sort(host), True), (host[:1].repeat(n), False)]:
